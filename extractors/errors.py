@@ -1,0 +1,9 @@
+"""What can go wrong with the files that a user gives to an extractor."""
+
+
+class VideoError(Exception):
+    """One video cannot be read. The message is the cause; the caller knows the file."""
+
+
+class WeightsError(Exception):
+    """A checkpoint is missing or does not belong to its network."""

@@ -1,0 +1,1 @@
+"""The feature networks, with the parameter names of their publishers' checkpoints."""

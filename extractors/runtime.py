@@ -1,0 +1,139 @@
+"""Readies a network for a device, in the fastest arithmetic that keeps its rows right."""
+
+import copy
+import importlib.util
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from extractors.media import Floats
+from extractors.recipes import Precision, Recipe
+from extractors.weights import load_network
+
+MAX_RELATIVE_ERROR = 0.02
+MAX_CPU_LANES = 8  # each lane holds its own activations
+FULL_BATCH_CUDA_BYTES = 16 * 2**30
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    cores: int
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def lanes(self) -> int:
+        """Batches in flight: on a GPU one is copied while one runs; on a CPU one per core."""
+        return 2 if self.is_cuda else min(self.cores, MAX_CPU_LANES)
+
+    @property
+    def decoders(self) -> int:
+        return max(1, self.cores - 1) if self.is_cuda else max(min(self.cores, 2), self.cores // 3)
+
+    def batch_size(self, recipe: Recipe) -> int:
+        if not self.is_cuda:
+            return recipe.cpu_batch
+        memory = torch.cuda.get_device_properties(self.device).total_memory
+        return max(1, round(recipe.cuda_batch * min(1, memory / FULL_BATCH_CUDA_BYTES)))
+
+
+class Runner(Protocol):
+    arithmetic: str
+
+    def __call__(self, batch: NDArray[Any]) -> Floats:
+        """Stacked windows [B, ...] -> rows [B, width]. Safe to call from several threads."""
+
+
+class TorchRunner:
+    def __init__(self, network: nn.Sequential, device: torch.device, arithmetic: str) -> None:
+        self.arithmetic = arithmetic
+        self._device = device
+        self._input_layer = copy.deepcopy(network[0]).to(device)
+        self._network = copy.deepcopy(network[1]).to(device, DTYPES[arithmetic])
+        layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+        for weight in self._network.parameters():
+            weight.data = weight.contiguous(
+                memory_format=layouts.get(weight.ndim, torch.contiguous_format)
+            )
+        self._lane = threading.local()
+
+    @torch.inference_mode()
+    def __call__(self, batch: NDArray[Any]) -> Floats:
+        inputs = torch.from_numpy(batch)
+        if self._device.type == "cuda":
+            inputs = inputs.pin_memory()
+        with self._own_stream():
+            inputs = self._input_layer(inputs.to(self._device, non_blocking=True))
+            return self._network(inputs.to(DTYPES[self.arithmetic])).float().cpu().numpy()
+
+    def _own_stream(self) -> AbstractContextManager[object]:
+        if self._device.type != "cuda":
+            return nullcontext()
+        if not hasattr(self._lane, "stream"):
+            torch.cuda.synchronize(self._device)  # the weights were sent on another stream
+            self._lane.stream = torch.cuda.Stream(self._device)
+        return torch.cuda.stream(self._lane.stream)
+
+
+def fold_batch_norms(network: nn.Module) -> nn.Module:
+    """Folds each batch norm into the convolution that is declared just before it."""
+    for parent in list(network.modules()):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv3d) and isinstance(norm, nn.BatchNorm3d):
+                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())
+    return network
+
+
+def relative_error(rows: Floats, expected: Floats) -> float:
+    """The worst row's L2 error, relative to its length."""
+    lengths = np.maximum(np.linalg.norm(expected, axis=1), np.finfo(np.float32).tiny)
+    return float(np.max(np.linalg.norm(rows - expected, axis=1) / lengths))
+
+
+def candidates(
+    network: nn.Sequential, batch: NDArray[Any], hardware: Hardware, precision: Precision
+) -> Iterator[Runner]:
+    """Ways to run the network, fastest first. The last is fp32."""
+    reduced = precision == "auto"
+    if hardware.is_cuda:
+        torch.backends.cudnn.allow_tf32 = False  # on by default, and coarser than fp32
+        torch.backends.cudnn.benchmark = reduced  # its choice of kernels varies between runs
+        for arithmetic in ("fp16", "bf16", "fp32") if reduced else ("fp32",):
+            if arithmetic != "bf16" or torch.cuda.is_bf16_supported(including_emulation=False):
+                yield TorchRunner(network, hardware.device, arithmetic)
+    elif importlib.util.find_spec("openvino"):
+        from extractors.cpu_runtime import OpenVinoRunner, has_bf16
+
+        for arithmetic in ("bf16", "fp32") if reduced and has_bf16() else ("fp32",):
+            yield OpenVinoRunner(network, batch, arithmetic, hardware.lanes, hardware.cores)
+    else:
+        yield TorchRunner(network, hardware.device, "fp32")
+
+
+def load_runner(recipe: Recipe, hardware: Hardware, precision: Precision) -> Runner:
+    sampler = recipe.sampler()
+    network = nn.Sequential(sampler.input_layer(), fold_batch_norms(load_network(recipe)))
+    probe = sampler.probe()
+    batch = np.resize(probe, (hardware.batch_size(recipe), *probe.shape[1:]))
+    for runner in candidates(network, batch, hardware, precision):
+        if runner.arithmetic == "fp32":
+            break
+        with torch.inference_mode():
+            expected = network(torch.from_numpy(probe[: len(batch)])).numpy()
+        if relative_error(runner(batch)[: len(expected)], expected) <= MAX_RELATIVE_ERROR:
+            break
+    return runner

@@ -26,7 +26,9 @@ def resize(pixels: Pixels, height: int, width: int) -> Pixels:
 
 def centre_crop(picture: Picture, recipe: ClipRecipe) -> Pixels:
     shortest = min(picture.display_size)
-    height, width = (int(recipe.short_side * side / shortest + 1e-9) for side in picture.display_size)
+    height, width = (
+        int(recipe.short_side * side / shortest + 1e-9) for side in picture.display_size
+    )
     top, left = (recipe.crop_offset(side - recipe.crop) for side in (height, width))
     return resize(picture.rgb, height, width)[top : top + recipe.crop, left : left + recipe.crop]
 

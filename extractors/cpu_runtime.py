@@ -47,7 +47,9 @@ def convolution(conv: nn.Conv2d | nn.Conv3d, x: Node) -> Node:
     if conv.groups == 1:
         y = ops.convolution(x, constant(conv.weight), *geometry)
     else:
-        y = ops.group_convolution(x, constant(conv.weight.unflatten(0, (conv.groups, -1))), *geometry)
+        y = ops.group_convolution(
+            x, constant(conv.weight.unflatten(0, (conv.groups, -1))), *geometry
+        )
     if conv.bias is None:
         return y
     return ops.add(y, constant(conv.bias.view(1, -1, *[1] * len(conv.stride))))

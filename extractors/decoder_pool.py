@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from multiprocessing import forkserver
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,12 +106,14 @@ def serve(channel: socket.socket) -> None:
 
 def start_fork_server() -> None:
     """Begins the children's slow imports, once for all of them, beside the caller's own."""
-    from multiprocessing import forkserver
-
-    # The server starts with `python -c`, which would prefer packages in the working folder.
-    os.environ["PYTHONSAFEPATH"] = "1"
     forkserver.set_forkserver_preload([__name__, "extractors.clips", "extractors.audio"])
-    forkserver.ensure_running()
+    # The server starts with `python -c`, which would prefer packages in the working folder.
+    before = os.environ.get("PYTHONSAFEPATH", "")
+    os.environ["PYTHONSAFEPATH"] = "1"
+    try:
+        forkserver.ensure_running()
+    finally:
+        os.environ["PYTHONSAFEPATH"] = before
 
 
 class Decoder:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -136,7 +137,7 @@ class Video:
                     f"the file is cut short: it ends at {packets_end:.1f} of {declared:.1f} s"
                 )
 
-    def _end_of(self, packet: av.Packet, *, is_video: bool) -> float:
+    def _end_of(self, packet: "av.Packet[Any]", *, is_video: bool) -> float:
         if not packet.size or packet.is_discard:
             return 0.0
         tick = float(packet.time_base or 0)
@@ -186,6 +187,6 @@ class Video:
         check_length(start or 0.0)
         for packed in self._to_float.resample(frame):
             channels = packed.layout.nb_channels
-            samples = packed.to_ndarray().reshape(-1, channels)  # [N, channels]
+            samples = np.asarray(packed.to_ndarray(), np.float32).reshape(-1, channels)
             mono = samples @ np.full(channels, 1 / channels, np.float32)
             yield Sound(start, frame.sample_rate, mono)

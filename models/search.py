@@ -1,0 +1,54 @@
+"""Beam search over a whole batch at once, one cached step per word."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from models.inputs import Context
+from models.mtn import MTN
+from models.settings import EOS, PAD, SOS, UNK, SearchSettings
+
+NEVER_CONTINUED_BY = [UNK, PAD, SOS, EOS]
+
+
+@torch.inference_mode()
+def beam_search(model: MTN, context: Context, settings: SearchSettings) -> list[list[int]]:
+    """The best answer to each example: at least one word, without SOS or EOS.
+
+    As in the authors' decoder, ending takes no place in the beam. At each step every live
+    hypothesis also ends, scoring its log-probability plus the length reward for each token.
+    """
+    encoded, caches = model.encode(context), model.new_caches()
+    query = context.texts["query"]
+    examples = torch.arange(len(query), device=query.device)
+    live = query.new_full((len(query), 1, 1), SOS)  # [B, K, words so far + 1]
+    live_scores = torch.zeros(len(query), 1, device=query.device)  # [B, K]
+    best = query.new_full((len(query), settings.max_words), PAD)
+    best_scores = torch.full_like(live_scores[:, 0], -math.inf)
+    for words in range(settings.max_words + 1):
+        log_probs = model.decode(live[..., -1].reshape(-1, 1), encoded, caches)
+        scores = live_scores[..., None] + log_probs.view(*live_scores.shape, -1)  # [B, K, V]
+        if words:
+            ended_scores, ended = (scores[..., EOS] + settings.length_reward * (words + 1)).max(1)
+            better = (ended_scores > best_scores)[:, None]
+            best[:, :words] = torch.where(better, live[examples, ended, 1:], best[:, :words])
+            best_scores = torch.maximum(best_scores, ended_scores)
+
+        scores[..., NEVER_CONTINUED_BY] = -math.inf
+        live_scores, parents, tokens = best_continuations(scores, settings.beam)
+        # Log-probabilities only fall, so no live hypothesis can end above this.
+        most_reward = max(settings.length_reward * n for n in (words + 2, settings.max_words + 1))
+        if (live_scores[:, 0] + most_reward <= best_scores).all():
+            break
+        for cache in caches:
+            cache.reorder((examples[:, None] * live.shape[1] + parents).flatten())
+        live = torch.cat([live[examples[:, None], parents], tokens[..., None]], -1)
+    return [[token for token in answer if token != PAD] for answer in best.tolist()]
+
+
+def best_continuations(scores: Tensor, beam: int) -> tuple[Tensor, Tensor, Tensor]:
+    """[B, K, V] -> the best scores first, the beams that they extend, and their tokens."""
+    flat = scores.flatten(1)
+    top, places = flat.topk(min(beam, flat.shape[1]))
+    return top, places // scores.shape[-1], places % scores.shape[-1]

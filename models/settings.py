@@ -1,0 +1,84 @@
+"""The settings of a dialog model, its training and its search. Planning reads them: no torch."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+PAD_WORD, UNK_WORD, SOS_WORD, EOS_WORD = "<blank>", "<unk>", "<sos>", "<eos>"
+SPECIAL_WORDS = (UNK_WORD, PAD_WORD, SOS_WORD, EOS_WORD)
+UNK, PAD, SOS, EOS = range(len(SPECIAL_WORDS))
+
+TextSource = Literal["history", "summary", "query"]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class ModelSettings(Settings):
+    """The defaults are those of Le and Chen 2020."""
+
+    features: list[str] = ["resnext101"]
+    video_text: Literal["summary", "caption", "both", "none"] = "summary"
+    history_turns: Annotated[int, Field(ge=0)] | Literal["all"] = "all"
+    pointers: list[TextSource] = ["summary", "query"]
+    """The texts that words can be copied from. "summary" is whatever `video_text` chose."""
+
+    width: Count = 512
+    layers: Count = 6
+    heads: Count = 16
+    feed_forward_ratio: Count = 4
+    dropout: Share = 0.5
+    attention_dropout: Share = 0.1
+
+    epochs: Count = 50
+    batch_size: Count = 32
+    warmup_steps: Count = 13_000
+    learning_rate_factor: Annotated[float, Field(gt=0)] = 1.0
+    label_smoothing: Share = 0.1
+    autoencoder_weight: Annotated[float, Field(ge=0)] = 1.0
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    @property
+    def text_sources(self) -> list[TextSource]:
+        """In the order that the decoder attends to them."""
+        return (
+            ["history", "query"] if self.video_text == "none" else ["history", "summary", "query"]
+        )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.width % self.heads or self.width % 2:
+            raise ValueError(
+                f"width {self.width} must be even and a multiple of {self.heads} heads"
+            )
+        if not set(self.pointers) <= set(self.text_sources):
+            raise ValueError('with video_text = "none", "summary" cannot be among the pointers')
+        for key, names in (("features", self.features), ("pointers", self.pointers)):
+            if len(set(names)) < len(names):
+                raise ValueError(f"{key} names one entry twice")
+        return self
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "mtn-pointer": {},
+    "mtn-pointer-small": {
+        "width": 128,
+        "layers": 2,
+        "heads": 4,
+        "dropout": 0.2,
+        "history_turns": 2,
+        "epochs": 12,
+        "warmup_steps": 1000,
+        "learning_rate_factor": 0.5,
+    },
+}
+
+
+class SearchSettings(Settings):
+    beam: Annotated[int, Field(ge=1, le=100)] = 5
+    max_words: Annotated[int, Field(ge=1, le=200)] = 29
+    length_reward: float = 1.0
+    """Added to an answer's log-probability for each token: the papers' "length penalty"."""

@@ -1,0 +1,121 @@
+"""Stage outputs that are stored under the hash of what made them, and shown under fixed names."""
+
+import filecmp
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pipeline.files import partial_path, read_json, replacing, sync, write_json
+from pipeline.identity import key_of
+
+RECORD = "record.json"
+# Raise a stage's version when the same settings and inputs start to give another result.
+STAGE_VERSIONS = {"tokens": 1, "train": 1, "generate": 1, "score": 1, "report": 1}
+
+
+def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """Such as "stride 16 → 8"."""
+
+    def brief(value: object) -> str:
+        is_digest = isinstance(value, str) and len(value) == 64
+        return str(value)[:8] if is_digest else f"{value:g}" if type(value) is float else str(value)
+
+    return [
+        f"{key} {brief(before[key])} → {brief(value)}"
+        for key, value in after.items()
+        if key in before and before[key] != value
+    ]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    workdir: Path
+    stage: str
+    name: str
+    settings: Mapping[str, Any]
+    inputs: Mapping[str, str]  # identities, by a label that is used only in messages
+    views: Mapping[str, str]  # for each stored file, its fixed name under the work folder
+    since_ns: int = 0  # a copy from before this time does not count, which is how work is forced
+    outdates: tuple[str, ...] = ()  # views of later stages that must not stand beside new ones
+
+    @cached_property
+    def key(self) -> str:
+        parts = dict(self.settings), list(self.inputs.values()), list(self.views)
+        return key_of(self.stage, STAGE_VERSIONS[self.stage], *parts)
+
+    @property
+    def folder(self) -> Path:
+        return self.workdir / "store" / self.stage / self.key
+
+    def record(self) -> dict[str, Any]:
+        return read_json(self.folder / RECORD)
+
+    def is_stored(self) -> bool:
+        whole = all((self.folder / file).exists() for file in (RECORD, *self.views))
+        return whole and self.record()["finished_ns"] >= self.since_ns
+
+    def is_shown(self) -> bool:
+        return all(same_file(stored, view) for stored, view in self._copies())
+
+    def why(self) -> str | None:
+        """Why this needs work, or None when it is current."""
+        if self.is_stored():
+            return None if self.is_shown() else "restored from an earlier run"
+        if self.since_ns:
+            return "forced"
+        if not self._latest_record.exists():
+            return "not made yet"
+        before = read_json(self._latest_record)
+        causes = changes(before["settings"], self.settings) + [
+            f"{label} changed"
+            for label, identity in self.inputs.items()
+            if before["inputs"].get(label) != identity
+        ]
+        return ", ".join(causes) or "the stored copy is gone or outdated"
+
+    def make(self, build: Callable[[Path], None]) -> None:
+        """Has `build` fill a folder, unless that is stored already, and updates the views."""
+        if not self.is_stored():
+            self._store(build)
+        if not self.is_shown():
+            if self._latest_record.exists() and read_json(self._latest_record) != self.record():
+                for name in self.outdates:
+                    (self.workdir / name).unlink(missing_ok=True)
+            for stored, view in self._copies():
+                with replacing(view) as partial:
+                    shutil.copy2(stored, partial)  # a link would let an edit reach the store
+
+    def _store(self, build: Callable[[Path], None]) -> None:
+        partial, started = partial_path(self.folder), time.monotonic()
+        partial.mkdir()
+        try:
+            build(partial)
+            record = {
+                "settings": dict(self.settings),
+                "inputs": dict(self.inputs),
+                "seconds": round(time.monotonic() - started, 2),
+                "finished_ns": time.time_ns(),
+            }
+            write_json(partial / RECORD, record)
+            for file in partial.iterdir():
+                sync(file)
+            shutil.rmtree(self.folder, ignore_errors=True)  # forced, or not whole
+            partial.rename(self.folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    @property
+    def _latest_record(self) -> Path:
+        return self.workdir / "store" / "latest" / self.stage / f"{self.name}.json"
+
+    def _copies(self) -> list[tuple[Path, Path]]:
+        named = [(self.folder / file, self.workdir / view) for file, view in self.views.items()]
+        return [*named, (self.folder / RECORD, self._latest_record)]
+
+
+def same_file(stored: Path, view: Path) -> bool:
+    return view.exists() and filecmp.cmp(stored, view)

@@ -1,0 +1,112 @@
+"""Turns of dialogs as examples, and examples as padded batches of similar length."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from models.inputs import Context, Stream
+from models.settings import EOS, PAD, SOS, ModelSettings, TextSource
+from pipeline.feature_store import RowsOnDisk
+from pipeline.tokens import Ids, Texts, TokenizedSplit
+
+# Training sorts this many batches' worth at a time: little padding, yet new company each epoch.
+BATCHES_PER_POOL = 50
+VIDEO_TEXT_FIELDS = {
+    "summary": ["summary"],
+    "caption": ["caption"],
+    "both": ["caption", "summary"],
+    "none": [],
+}
+
+Indices = NDArray[np.intp]
+
+
+class Batch(NamedTuple):
+    context: Context
+    answers: Tensor  # [B, T], from SOS to EOS and then PAD
+
+
+def wrapped(*parts: Ids) -> list[int]:
+    return [SOS, *(token for part in parts for token in part.tolist()), EOS]
+
+
+def padded(items: Sequence[NDArray[Any]], fill: int, dtype: type, device: torch.device) -> Tensor:
+    shape = len(items), max(map(len, items)), *items[0].shape[1:]
+    batch: NDArray[Any] = np.full(shape, fill, dtype)
+    for row, item in zip(batch, items, strict=True):
+        row[: len(item)] = item
+    return torch.from_numpy(batch).to(device)
+
+
+class Examples:
+    """Every turn with a known answer or, with `last_turns`, the last turn of each dialog."""
+
+    def __init__(
+        self,
+        split: TokenizedSplit,
+        settings: ModelSettings,
+        features: Sequence[Mapping[str, RowsOnDisk]],  # each by video id
+        *,
+        last_turns: bool = False,
+    ) -> None:
+        self._sources = settings.text_sources
+        texts, dialogs = split.texts, range(len(split.video_ids))
+        self._rows = [[places[video] for video in split.video_ids] for places in features]
+        fields = VIDEO_TEXT_FIELDS[settings.video_text]
+        self._video_texts = Texts.join([wrapped(*(texts[f][d] for f in fields)) for d in dialogs])
+        # Turn t is utterances 2t and 2t + 1, so any history is one slice of these ids.
+        self._utterances = Texts.join(
+            [
+                wrapped(texts[field][turn])
+                for turn in range(len(split.disclosed))
+                for field in ("question", "answer")
+            ]
+        )
+        self._turns = split.turn_offsets[1:] - 1 if last_turns else np.flatnonzero(split.disclosed)
+        self._dialogs = np.searchsorted(split.turn_offsets, self._turns, side="right") - 1
+        earliest = split.turn_offsets[self._dialogs]
+        if settings.history_turns != "all":
+            earliest = np.maximum(earliest, self._turns - settings.history_turns)
+        self._history_spans = self._utterances.offsets[2 * np.stack([earliest, self._turns], 1)]
+        history_lengths = np.diff(self._history_spans)[:, 0]
+        self._lengths = history_lengths + np.diff(self._video_texts.offsets)[self._dialogs]
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def sorted_batches(self, size: int, among: Indices | None = None) -> list[Indices]:
+        among = np.arange(len(self)) if among is None else among
+        order = among[np.argsort(self._lengths[among], kind="stable")]
+        return np.split(order, range(size, len(order), size))
+
+    def shuffled_batches(self, size: int, rng: np.random.Generator) -> list[Indices]:
+        pool_size = size * BATCHES_PER_POOL
+        pools = np.split(rng.permutation(len(self)), range(pool_size, len(self), pool_size))
+        batches = [batch for pool in pools for batch in self.sorted_batches(size, pool)]
+        return [batches[i] for i in rng.permutation(len(batches))]
+
+    def batch(self, indices: Indices, device: torch.device) -> Batch:
+        turns, dialogs = self._turns[indices], self._dialogs[indices]
+        texts: dict[TextSource, list[Ids]] = {
+            # Without its first token an empty history would attend to padding.
+            "history": [
+                np.append(SOS, self._utterances.ids[start:end])
+                for start, end in self._history_spans[indices]
+            ],
+            "summary": [self._video_texts[dialog] for dialog in dialogs],
+            "query": [self._utterances[2 * turn] for turn in turns],
+        }
+        streams = []
+        for places in self._rows:
+            rows = [places[dialog].read() for dialog in dialogs]
+            present = [np.ones(len(each)) for each in rows]
+            streams.append(
+                Stream(padded(rows, 0, np.float32, device), padded(present, 0, bool, device))
+            )
+        tokens = {name: padded(texts[name], PAD, np.int64, device) for name in self._sources}
+        answers = [self._utterances[2 * turn + 1] for turn in turns]
+        return Batch(Context(tokens, streams), padded(answers, PAD, np.int64, device))

@@ -1,0 +1,45 @@
+"""A trained model as one safetensors file, which holds all that is needed to use it."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save
+
+from models.mtn import MTN
+from models.settings import ModelSettings
+from pipeline.files import check_format
+from pipeline.vocabulary import Vocabulary
+
+CHECKPOINT_FORMAT = 1
+
+
+class Checkpoint(NamedTuple):
+    model: MTN
+    vocabulary: Vocabulary
+    features: list[dict[str, Any]]  # each feature's width and recipe, in the model's order
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    metadata = {
+        "format_version": CHECKPOINT_FORMAT,
+        "settings": checkpoint.model.settings.model_dump(),
+        "vocabulary": checkpoint.vocabulary.words,
+        "features": checkpoint.features,
+    }
+    weights = {key: value.cpu() for key, value in checkpoint.model.state_dict().items()}
+    # The library's own writer would make the file private, whatever the umask.
+    path.write_bytes(save(weights, {key: json.dumps(value) for key, value in metadata.items()}))
+
+
+def load_checkpoint(path: Path, device: torch.device) -> Checkpoint:
+    with safe_open(path, "pt") as file:
+        metadata = {key: json.loads(value) for key, value in file.metadata().items()}
+    check_format(path, metadata.get("format_version"), CHECKPOINT_FORMAT)
+    vocabulary, features = Vocabulary(metadata["vocabulary"]), metadata["features"]
+    settings = ModelSettings.model_validate(metadata["settings"])
+    model = MTN(settings, len(vocabulary), [feature["width"] for feature in features])
+    model.load_state_dict(load_file(path))
+    return Checkpoint(model.to(device).eval(), vocabulary, features)

@@ -1,0 +1,78 @@
+"""Finds the videos, and keeps the list of those that a work folder's indexes show."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.errors import InputError
+from pipeline.files import check_format, read_json, write_json
+from pipeline.identity import FileDigests, key_of
+
+LIST_FORMAT = 1
+VIDEO_EXTENSIONS = frozenset(
+    {"3g2", "3gp", "asf", "avi", "divx", "dv", "f4v", "flv", "m2ts", "m2v", "m4v", "mkv", "mov"}
+    | {"mp4", "mpeg", "mpg", "mts", "mxf", "ogv", "qt", "ts", "vob", "webm", "wmv", "y4m"}
+)
+
+
+class VideoFile(NamedTuple):
+    id: str
+    path: Path
+    digest: str
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """A named file counts whatever its extension. In folders, hidden entries are passed over."""
+    if root.is_file():
+        yield root
+        return
+    if not root.is_dir():
+        raise InputError(f"{root} is neither a video nor a folder")
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}")
+
+    visited = set()
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:  # links can form a loop
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        parent = Path(folder)
+        for name in sorted(names):
+            _, dot, extension = name.rpartition(".")
+            if dot and not name.startswith(".") and extension.lower() in VIDEO_EXTENSIONS:
+                yield parent / name
+
+
+def scan(roots: Sequence[Path], digests: FileDigests) -> dict[str, VideoFile]:
+    paths: dict[str, Path] = {}
+    for path in (path for root in roots for path in walk(root)):
+        first = paths.setdefault(path.stem, path)
+        if first is not path and first.resolve() != path.resolve():
+            raise InputError(f'two videos have the id "{path.stem}": {first} and {path}')
+        if path.stem.encode(errors="replace").decode() != path.stem:
+            raise InputError(f"the name of {os.fsencode(path)!r} is not UTF-8. Rename the file.")
+    if not paths:
+        raise InputError(f"no videos were found in {', '.join(map(str, roots))}")
+    found = zip(paths.items(), digests.of(list(paths.values())), strict=True)
+    # An unreadable file gets an identity all the same, so that it fails alone, with its reason.
+    return {
+        video_id: VideoFile(video_id, path, digest or f"unreadable-{key_of(video_id)}")
+        for (video_id, path), digest in found
+    }
+
+
+def read_video_list(path: Path) -> dict[str, str]:
+    """Content digests by video id."""
+    if not path.exists():
+        return {}
+    content = read_json(path)
+    check_format(path, content.get("format_version"), LIST_FORMAT)
+    return content["videos"]
+
+
+def write_video_list(path: Path, videos: dict[str, str]) -> None:
+    write_json(path, {"format_version": LIST_FORMAT, "videos": videos})

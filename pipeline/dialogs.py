@@ -1,0 +1,72 @@
+"""The official DSTC dialog files, which are also the format of results."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from pipeline.errors import InputError
+from pipeline.files import read_json
+
+UNDISCLOSED = "__UNDISCLOSED__"
+# Attention grows with the square of a text's length. The official files stay far below both.
+MAX_TEXT_CHARACTERS = 10_000
+MAX_TURNS = 200
+
+Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+VideoId = Annotated[str, Field(min_length=1)]
+Entry = TypeVar("Entry", bound=BaseModel)
+
+
+def is_undisclosed(answer: str) -> bool:
+    return answer.strip().upper() == UNDISCLOSED
+
+
+class Turn(BaseModel):
+    question: Text
+    answer: Text
+
+
+class Dialog(BaseModel):
+    image_id: VideoId
+    caption: Text = ""
+    summary: Text = ""
+    dialog: Annotated[list[Turn], Field(min_length=1, max_length=MAX_TURNS)]
+
+
+def entries(path: Path, content: Any, key: str, kind: type[Entry]) -> list[Entry]:
+    """The list under `key`. An error names the entry and its field."""
+    listed = content.get(key) if isinstance(content, dict) else None
+    if not isinstance(listed, list) or not listed:
+        raise InputError(f'{path} should be an object with a "{key}" list that is not empty')
+    checked = []
+    for position, entry in enumerate(listed, 1):
+        try:
+            checked.append(kind.model_validate(entry))
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = entry.get("image_id") if isinstance(entry, dict) else None
+            where = f'entry {position} of "{key}"' + (f" ({name!s:.80})" if name else "")
+            field = ".".join(map(str, first["loc"]))
+            problem = f"{field}: {first['msg']}" if field else "it should be an object"
+            raise InputError(f"{path}: {where}: {problem}") from None
+    return checked
+
+
+def read_dialogs(path: Path) -> list[Dialog]:
+    return entries(path, read_json(path), "dialogs", Dialog)
+
+
+def identity_of(dialogs: list[Dialog]) -> str:
+    """Of the content alone, so that saving a file in another way redoes nothing."""
+    return hashlib.sha256(TypeAdapter(list[Dialog]).dump_json(dialogs)).hexdigest()
+
+
+def with_answers(dialogs: Sequence[Dialog], answers: Sequence[str]) -> list[dict[str, Any]]:
+    """The dialogs in the official result format: each last answer is replaced."""
+    results = [dialog.model_dump(include={"image_id", "dialog"}) for dialog in dialogs]
+    for result, answer in zip(results, answers, strict=True):
+        result["dialog"][-1]["answer"] = answer
+    return results

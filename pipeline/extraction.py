@@ -1,0 +1,92 @@
+"""The features stage: has videos extracted, and stores their rows about once a minute."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from extractors.decoder_pool import Failed, Job, start_fork_server
+from pipeline.corpus import VideoFile
+from pipeline.feature_store import VideoRows
+from pipeline.inventory import Inventory
+from pipeline.progress import Bar
+
+SHARD_SECONDS = 60
+SHARD_BYTES = 256 * 2**20
+
+Unsaved = dict[str, dict[str, VideoRows]]  # by feature name, then by video digest
+
+
+class FeatureStage:
+    """Lives from the first bucket to the last, with one set of networks and one progress bar."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        start_fork_server()  # before the imports below, which take as long as the server's own
+        from extractors.extraction import Extractor
+        from extractors.runtime import Hardware
+        from pipeline.devices import available_cores, pick_device
+
+        self._inventory = inventory
+        config = inventory.config
+        hardware = Hardware(pick_device(config.device), available_cores())
+        self._device_type = hardware.device.type
+        self._resources = ExitStack()
+        self._extractor = self._resources.enter_context(Extractor(hardware, config.precision))
+        waiting = {video.digest for video in inventory.to_try(inventory.videos.values())}
+        self._bar = self._resources.enter_context(Bar("features", len(waiting), "videos"))
+        self._video_seconds, self._started = 0.0, time.monotonic()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def extract(self, bucket: Sequence[VideoFile]) -> None:
+        inventory = self._inventory
+        videos = list({video.digest: video for video in inventory.to_try(bucket)}.values())
+        jobs = [
+            Job(
+                v.path,
+                {name: inventory.stores[name].feature.recipe for name in inventory.lacking(v)},
+            )
+            for v in videos
+        ]
+        unsaved: Unsaved = defaultdict(dict)
+        saved_at = time.monotonic()
+        try:
+            for position, outcome in self._extractor.extract(jobs):
+                video = videos[position]
+                self._bar.advance()
+                if not isinstance(outcome, Failed) and not inventory.digests.is_unchanged(
+                    video.path
+                ):
+                    outcome = Failed("the file changed after it was scanned")
+                if isinstance(outcome, Failed):
+                    inventory.failure_log.record(video, outcome.reason)
+                    continue
+                inventory.failure_log.clear(video)
+                for name, rows in outcome.rows.items():
+                    attributes = {
+                        "duration": outcome.duration,
+                        "has_audio": outcome.has_audio,
+                        "arithmetic": rows.arithmetic,
+                        "device": self._device_type,
+                    }
+                    unsaved[name][video.digest] = VideoRows(rows.features, rows.times, attributes)
+                self._note_speed(outcome.duration)
+                if time.monotonic() - saved_at > SHARD_SECONDS or size_of(unsaved) > SHARD_BYTES:
+                    self._save(unsaved)
+                    saved_at = time.monotonic()
+        finally:  # finished videos are kept even after Ctrl-C
+            self._save(unsaved)
+
+    def _save(self, unsaved: Unsaved) -> None:
+        while unsaved:
+            name, videos = unsaved.popitem()
+            self._inventory.stores[name].add_shard(videos)
+
+    def _note_speed(self, duration: float) -> None:
+        self._video_seconds += duration
+        self._bar.note(f"{self._video_seconds / (time.monotonic() - self._started):.1f}x real time")
+
+
+def size_of(unsaved: Unsaved) -> int:
+    return sum(rows.features.nbytes for videos in unsaved.values() for rows in videos.values())

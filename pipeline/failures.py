@@ -1,0 +1,42 @@
+"""The videos that could not be read, and why."""
+
+import json
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.corpus import VideoFile
+from pipeline.files import read_json, write_json, write_text
+
+
+class Failure(NamedTuple):
+    video_id: str
+    path: str
+    reason: str
+
+
+class FailureLog:
+    """One record per video content, so that workers never write the same file."""
+
+    def __init__(self, workdir: Path) -> None:
+        self.view = workdir / "failures.jsonl"
+        self._folder = workdir / "store" / "failures"
+
+    def record(self, video: VideoFile, reason: str) -> None:
+        write_json(self._folder / f"{video.digest}.json", {"reason": reason, "ns": time.time_ns()})
+
+    def clear(self, video: VideoFile) -> None:
+        (self._folder / f"{video.digest}.json").unlink(missing_ok=True)
+
+    def reasons(self, since_ns: int = 0) -> dict[str, str]:
+        """By video digest."""
+        records = {path.stem: read_json(path) for path in self._folder.glob("*.json")}
+        return {digest: r["reason"] for digest, r in records.items() if r["ns"] >= since_ns}
+
+    def shown(self) -> list[Failure]:
+        lines = self.view.read_text(encoding="utf-8").splitlines() if self.view.exists() else []
+        return [Failure(**json.loads(line)) for line in lines if line.strip()]
+
+    def show(self, failures: Iterable[Failure]) -> None:
+        write_text(self.view, "".join(json.dumps(each._asdict()) + "\n" for each in failures))

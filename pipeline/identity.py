@@ -1,0 +1,79 @@
+"""Identities: digests of settings and of file contents. Paths and dates are never part of one."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from pipeline.files import write_text
+from pipeline.progress import Bar
+
+KEY_HEX_DIGITS = 20
+FILES_WORTH_A_BAR = 100
+
+Stamp = tuple[int, int, int]
+
+
+def key_of(*parts: object) -> str:
+    text = json.dumps(parts, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:KEY_HEX_DIGITS]
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    """Changes when the file may have. The ctime catches a replacement that keeps the mtime."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def sha256(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+class FileDigests:
+    """The SHA-256 of files, read again only when their stamp has changed."""
+
+    def __init__(self, workdir: Path, *, trust_cache: bool = True) -> None:
+        self._workdir = workdir
+        self._cache_path = workdir / "store" / "digests.json"
+        self._known: dict[str, tuple[Stamp | None, str]] = {}
+        if trust_cache:
+            with suppress(OSError, ValueError):  # a lost cache costs only time
+                stored = json.loads(self._cache_path.read_bytes())
+                self._known = {path: (tuple(stamp), sha) for path, (stamp, sha) in stored.items()}
+
+    def of(self, paths: Sequence[Path]) -> list[str | None]:
+        """None for a file that cannot be read."""
+        stamps = {path: stamp_of(path) for path in paths}
+        stale = [path for path, stamp in stamps.items() if not self._is_known(path, stamp)]
+        with ExitStack() as stack:
+            pool = ThreadPoolExecutor()
+            stack.callback(pool.shutdown, cancel_futures=True)
+            shown = len(stale) >= FILES_WORTH_A_BAR
+            bar = stack.enter_context(Bar("scan", len(stale), "files")) if shown else None
+            for path, digest in zip(stale, pool.map(sha256, stale), strict=True):
+                self._known.pop(str(path), None)
+                if digest and stamps[path]:
+                    self._known[str(path)] = stamps[path], digest
+                if bar:
+                    bar.advance()
+        if stale and self._workdir.is_dir():  # planning alone does not create the work folder
+            with suppress(OSError):
+                write_text(self._cache_path, json.dumps(self._known))
+        return [self._known.get(str(path), (None, None))[1] for path in paths]
+
+    def is_unchanged(self, path: Path) -> bool:
+        """Whether the file is still as it was when its digest was taken."""
+        return self._is_known(path, stamp_of(path))
+
+    def _is_known(self, path: Path, stamp: Stamp | None) -> bool:
+        known = self._known.get(str(path))
+        return known is not None and known[0] == stamp

@@ -1,0 +1,207 @@
+"""One config's outputs and their identities. Working these out never imports torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from pipeline.artifacts import Artifact
+from pipeline.config import Config
+from pipeline.dialogs import Dialog, identity_of, read_dialogs
+from pipeline.errors import InputError, counted, some
+from pipeline.identity import key_of
+from pipeline.inventory import Inventory
+from pipeline.names import Stage
+from pipeline.scoring.metrics import has_java
+from pipeline.scoring.references import Question, References, read_references
+from pipeline.tokens import TOKENS_FILE
+from pipeline.vocabulary import VOCABULARY_FILE
+
+WEIGHTS_FILE, TRAINING_FILE = "model.safetensors", "training.json"
+ANSWERS_FILE, SCORES_FILE, REPORT_FILE = "answers.json", "scores.json", "report.html"
+
+
+def split_of(test: str) -> str:
+    return f"test_{test}"
+
+
+class Job:
+    def __init__(self, config: Config, started_ns: int, force: Stage | None = None) -> None:
+        self.config = config
+        self.started_ns = started_ns
+        self.force = force
+        # Many outputs share these, and each takes a pass over a large file or corpus.
+        self.dialogs = cache(self._dialogs)
+        self.references = cache(self._references)
+        self._dialogs_identity = cache(lambda split: identity_of(self.dialogs(split)))
+        self.video_ids = cache(lambda split: sorted({d.image_id for d in self.dialogs(split)}))
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        redo = self.force in ("scan", "features")
+        return Inventory(self.config, self.started_ns, rescan=self.force == "scan", redo=redo)
+
+    @cached_property
+    def splits(self) -> dict[str, Path]:
+        data, tests = self.config.data, self.config.tests
+        files = {"train": data.train, "valid": data.valid}
+        files |= {split_of(name): test.dialogs for name, test in tests.items()}
+        return {split: path for split, path in files.items() if path and self.config.models}
+
+    @property
+    def answered(self) -> list[tuple[str, str]]:
+        """Each model with each test set."""
+        return [(model, test) for model in self.config.models for test in self.config.tests]
+
+    @property
+    def scored(self) -> list[tuple[str, str]]:
+        return [
+            (model, test) for model, test in self.answered if self.config.tests[test].references
+        ]
+
+    def _dialogs(self, split: str) -> list[Dialog]:
+        return read_dialogs(self.splits[split])
+
+    def _references(self, test: str) -> References:
+        test_set = self.config.tests[test]
+        assert test_set.references
+        references = read_references(test_set.references)
+        asked = [Question(d.image_id, len(d.dialog) - 1) for d in self.dialogs(split_of(test))]
+        references.match(asked, test_set.dialogs)  # fails now, not after days of training
+        return references
+
+    def untrained_features(self, model: str) -> list[str]:
+        names = self.config.models[model].features
+        return [name for name in names if self.inventory.stores[name].feature.is_untrained]
+
+    def vocabulary(self) -> Artifact:
+        return self._artifact(
+            "tokens",
+            "vocabulary",
+            settings={"min_word_count": self.config.data.min_word_count},
+            inputs={"the training dialogs": self._dialogs_identity("train")},
+            views={VOCABULARY_FILE: f"tokens/{VOCABULARY_FILE}"},
+        )
+
+    def tokens(self, split: str) -> Artifact:
+        if split not in ("train", "valid"):
+            seen = sorted(set(self.video_ids(split)) & set(self.video_ids("train")))
+            if seen:
+                raise InputError(
+                    f"{self.splits[split]} tests on videos of data.train: {some(seen)}"
+                )
+        return self._artifact(
+            "tokens",
+            split,
+            inputs={
+                "the dialogs": self._dialogs_identity(split),
+                "the vocabulary": self.vocabulary(),
+            },
+            views={TOKENS_FILE: f"tokens/{split}.h5"},
+        )
+
+    def checkpoint(self, model: str) -> Artifact:
+        settings = self.config.models[model]
+        return self._artifact(
+            "train",
+            model,
+            settings=settings.model_dump(exclude={"features"}),  # their content counts, not names
+            inputs={
+                "the training tokens": self.tokens("train"),
+                "the validation tokens": self.tokens("valid"),
+                "the features": self._rows_identity(model, ["train", "valid"]),
+            },
+            views={file: f"checkpoints/{model}/{file}" for file in (WEIGHTS_FILE, TRAINING_FILE)},
+            forced=bool(settings.features) and self.inventory.redo,
+        )
+
+    def answers(self, model: str, test: str) -> Artifact:
+        return self._artifact(
+            "generate",
+            f"{model}/{test}",
+            settings=self.config.decode.model_dump(),
+            inputs={
+                "the model": self.checkpoint(model),
+                "the test tokens": self.tokens(split_of(test)),
+                "the test features": self._rows_identity(model, [split_of(test)]),
+            },
+            views={ANSWERS_FILE: f"results/{model}/{test}.json"},
+            outdates=(f"results/{model}/{test}.scores.json",),
+        )
+
+    def scores(self, model: str, test: str) -> Artifact:
+        references = self.references(test)
+        protocol = self.config.tests[test].protocol or references.protocol
+        complete = self._artifact(
+            "score",
+            f"{model}/{test}",
+            settings={"protocol": protocol, "meteor": True},
+            inputs={
+                "the answers": self.answers(model, test),
+                "the references": references.identity,
+            },
+            views={SCORES_FILE: f"results/{model}/{test}.scores.json"},
+        )
+        if has_java() or complete.is_stored():
+            return complete
+        return replace(complete, settings={"protocol": protocol, "meteor": False})
+
+    def report(self) -> Artifact:
+        inventory = self.inventory
+        features = {name: store.feature.key for name, store in inventory.stores.items()}
+        digests = {video.id: video.digest for video in inventory.videos.values()}
+        inputs: dict[str, Artifact | str] = {
+            "the features": key_of(features, digests),
+            "the failed videos": key_of([f.video_id for f in inventory.own_failures()]),
+            "the list of outputs": key_of(list(self.config.models), self.answered),
+        }
+        inputs |= {f"model {model}": self.checkpoint(model) for model in self.config.models}
+        inputs |= {f"answers {m}/{t}": self.answers(m, t) for m, t in self.answered}
+        inputs |= {f"scores {m}/{t}": self.scores(m, t) for m, t in self.scored}
+        return self._artifact(
+            "report",
+            "report",
+            inputs=inputs,
+            views={REPORT_FILE: REPORT_FILE},
+            forced=inventory.redo,
+        )
+
+    def _rows_identity(self, model: str, splits: Sequence[str]) -> str:
+        """Only the videos that these dialogs are about count."""
+        names = self.config.models[model].features
+        if not names:
+            return "none"
+        videos = self.inventory.videos
+        for split in splits:
+            if absent := [name for name in self.video_ids(split) if name not in videos]:
+                raise InputError(
+                    f"{self.splits[split]} is about {counted(len(absent), 'video')} "
+                    f"missing from data.videos: {some(absent)}"
+                )
+        digests = [videos[name].digest for split in splits for name in self.video_ids(split)]
+        return key_of([self.inventory.stores[name].feature.key for name in names], digests)
+
+    def _artifact(
+        self,
+        stage: Stage,
+        name: str,
+        *,
+        inputs: Mapping[str, Artifact | str],
+        views: Mapping[str, str],
+        settings: Mapping[str, Any] | None = None,
+        outdates: tuple[str, ...] = (),
+        forced: bool = False,
+    ) -> Artifact:
+        upstream = [each for each in inputs.values() if isinstance(each, Artifact)]
+        redo = forced or stage == self.force or any(each.since_ns for each in upstream)
+        return Artifact(
+            self.config.workdir,
+            stage,
+            name,
+            settings or {},
+            {label: each if isinstance(each, str) else each.key for label, each in inputs.items()},
+            views,
+            since_ns=self.started_ns if redo else 0,
+            outdates=outdates,
+        )

@@ -1,0 +1,25 @@
+"""The tokens and score stages, which need no torch. Each fills the folder of its artifact."""
+
+from pathlib import Path
+
+from pipeline.files import write_json
+from pipeline.job import ANSWERS_FILE, SCORES_FILE, Job
+from pipeline.scoring.metrics import score_file
+from pipeline.tokens import TOKENS_FILE, TokenizedSplit
+from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
+
+
+def count_words(job: Job, folder: Path) -> None:
+    vocabulary = Vocabulary.count(job.dialogs("train"), job.config.data.min_word_count)
+    vocabulary.save(folder / VOCABULARY_FILE)
+
+
+def tokenize(job: Job, split: str, folder: Path) -> None:
+    vocabulary = Vocabulary.load(job.vocabulary().folder / VOCABULARY_FILE)
+    TokenizedSplit.encode(job.dialogs(split), vocabulary).save(folder / TOKENS_FILE)
+
+
+def score(job: Job, model: str, test: str, folder: Path) -> None:
+    answers = job.answers(model, test).folder / ANSWERS_FILE
+    scores = score_file(answers, job.references(test), job.config.tests[test].protocol)
+    write_json(folder / SCORES_FILE, scores)

@@ -1,0 +1,82 @@
+"""What all tasks share: the job that they belong to, and targets that know when they are stale."""
+
+import time
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import luigi
+
+from pipeline.artifacts import Artifact
+from pipeline.config import load_config
+from pipeline.job import Job
+from pipeline.names import STAGES, Stage
+
+
+class Step(NamedTuple):
+    """A line of the plan."""
+
+    stage: Stage
+    name: str
+    reason: str
+
+
+class Current(luigi.Target):
+    """Exists when an output is up to date. That a file is there says too little."""
+
+    def __init__(self, is_current: Callable[[], bool]) -> None:
+        self._is_current = is_current
+
+    def exists(self) -> bool:
+        return self._is_current()
+
+
+@lru_cache(maxsize=1)
+def open_job(config: str, overrides: tuple[str, ...], force: Stage | None, started_ns: int) -> Job:
+    return Job(load_config(Path(config) if config else None, overrides), started_ns, force)
+
+
+class JobTask(luigi.Task):
+    config = luigi.Parameter(description="the TOML config")
+    overrides = luigi.ListParameter(default=(), description='such as ["decode.beam=3"]')
+    force = luigi.ChoiceParameter(default="", choices=["", *STAGES], description="a stage to redo")
+    # Forced outputs and failed videos count as done only from this time on.
+    started_ns = luigi.IntParameter(default=time.time_ns(), significant=False)
+
+    @property
+    def job(self) -> Job:
+        return open_job(self.config, self.overrides, self.force or None, self.started_ns)
+
+    def steps(self) -> Iterator[Step]:
+        """What this task itself would do, and why."""
+        return iter(())
+
+
+class ArtifactTask(JobTask):
+    stage: ClassVar[Stage]
+
+    def artifact(self) -> Artifact:
+        raise NotImplementedError
+
+    def build(self, folder: Path) -> None:
+        raise NotImplementedError
+
+    def output(self) -> Current:
+        return Current(lambda: self.artifact().why() is None)
+
+    def run(self) -> None:
+        self.artifact().make(self.build)
+
+    def steps(self) -> Iterator[Step]:
+        artifact = self.artifact()
+        if reason := artifact.why():
+            yield Step(self.stage, artifact.name, reason)
+
+
+class StageTask(JobTask):
+    """A whole stage, with all before it."""
+
+    def complete(self) -> bool:
+        # Luigi looks no further than a complete task, which would hide a stale view behind it.
+        return all(task.complete() for task in self.requires())

@@ -29,7 +29,8 @@ def open_container(path: Path) -> InputContainer:
     if path.stat().st_size == 0:
         raise VideoError("the file is empty")
     try:
-        return av.open(path, options={"protocol_whitelist": "file"})
+        # FFmpeg's invented timestamps are out of order where AVI holds B-frames.
+        return av.open(path, container_options={"protocol_whitelist": "file", "fflags": "-genpts"})
     except (av.InvalidDataError, av.EOFError) as error:
         raise VideoError("not a video, or its index is missing (an unfinished copy?)") from error
 
@@ -39,7 +40,7 @@ def picture_stream(container: InputContainer) -> av.VideoStream:
         if not stream.disposition & Disposition.attached_pic:  # cover art
             if stream.codec_context is None:
                 raise VideoError("its video codec is unknown")
-            check_size(stream.height, stream.width)
+            check_size(stream.codec_context.height, stream.codec_context.width)
             # Decoders run side by side, which is cheaper than threads within one.
             stream.codec_context.thread_count = 1
             return stream
@@ -69,6 +70,11 @@ def declared_end(container: InputContainer, stream: av.VideoStream) -> float:
     if container.format.name in ("matroska,webm", "flv"):
         return (container.duration or 0) / av.time_base
     return 0.0
+
+
+def seconds_of(frame: av.VideoFrame | av.AudioFrame) -> float | None:
+    stamp = frame.best_effort_timestamp
+    return None if stamp is None or not frame.time_base else float(stamp * frame.time_base)
 
 
 class Orientation:
@@ -106,7 +112,7 @@ class Video:
             if first is None:
                 raise VideoError("it has no frame that can be decoded")
             self.has_audio = bool(container.streams.audio)
-            self._origin = first.time or 0.0
+            self._origin = seconds_of(first) or 0.0
             self._orientation = Orientation(first)
             self._first_size = first.height, first.width
             self._frame_seconds = float(1 / (stream.guessed_rate or Fraction(25)))
@@ -137,6 +143,10 @@ class Video:
                     f"the file is cut short: it ends at {packets_end:.1f} of {declared:.1f} s"
                 )
 
+    def _start_of(self, frame: av.VideoFrame | av.AudioFrame) -> float | None:
+        seconds = seconds_of(frame)
+        return None if seconds is None else seconds - self._origin
+
     def _end_of(self, packet: "av.Packet[Any]", *, is_video: bool) -> float:
         if not packet.size or packet.is_discard:
             return 0.0
@@ -146,7 +156,7 @@ class Video:
         return seconds + (self._origin + self.duration if stamp is None else stamp * tick)
 
     def _picture(self, frame: av.VideoFrame, stream: av.VideoStream) -> Picture:
-        start = None if frame.time is None else frame.time - self._origin
+        start = self._start_of(frame)
         if self._previous is None:
             start = 0.0
         elif start is None or start <= self._previous.start:  # a raw stream, or a restarted clock
@@ -183,7 +193,7 @@ class Video:
         if audio_format != self._audio_format:
             self._audio_format = audio_format
             self._to_float = av.AudioResampler("flt")
-        start = None if frame.time is None else frame.time - self._origin
+        start = self._start_of(frame)
         check_length(start or 0.0)
         for packed in self._to_float.resample(frame):
             channels = packed.layout.nb_channels

@@ -118,7 +118,7 @@ def film(scene: Scene, path: Path, rng: np.random.Generator) -> None:
     with av.open(path, "w") as container:
         video = container.add_stream("libx264", FPS, {"preset": "veryfast", "threads": "1"})
         audio = container.add_stream("aac", SAMPLE_RATE, layout="mono")
-        video.height, video.width = HEIGHT, WIDTH
+        video.codec_context.height, video.codec_context.width = HEIGHT, WIDTH
         for pixels in frames_of(scene, rng):
             container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         sound = av.AudioFrame.from_ndarray(wave.astype(np.float32)[None], "fltp", "mono")

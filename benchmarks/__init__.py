@@ -1,0 +1,1 @@
+"""Timings of the interfaces that users call. See docs/benchmarks.md."""

@@ -1,0 +1,89 @@
+import os
+import signal
+
+import numpy as np
+import pytest
+import torch
+
+from extractors.decoder_pool import Failed, Job
+from extractors.extraction import Extractor
+from extractors.runtime import Hardware
+from extractors.weights import load_network
+from tests.tiny import TinyAudioRecipe, TinyRecipe
+from tests.videos import scene, tone, windows, write_video
+
+CPU = Hardware(torch.device("cpu"), 2)
+RECIPES = {"clips": TinyRecipe(), "dense": TinyRecipe(stride=3), "sound": TinyAudioRecipe()}
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("videos")
+    return [
+        write_video(folder / f"{i}.mp4", scene(count, seed=i), sound=tone(count / 24, hertz=count))
+        for i, count in enumerate([200, 5, 70, 33, 120])
+    ]
+
+
+def test_batches_across_videos_give_each_video_its_own_rows(paths):
+    with Extractor(CPU, "fp32") as extractor:
+        together = dict(extractor.extract([Job(path, RECIPES) for path in paths]))
+        for place, path in enumerate(paths):
+            for key, recipe in RECIPES.items():
+                rows, inputs = together[place].rows[key], windows(path, recipe)
+                stacked = torch.from_numpy(np.stack([window.data for window in inputs]))
+                expected = load_network(recipe)(recipe.sampler().input_layer()(stacked))
+                np.testing.assert_allclose(rows.features, expected, atol=1e-3)
+                assert rows.times.tolist() == [[window.start, window.end] for window in inputs]
+                ((_, alone),) = extractor.extract([Job(path, {key: recipe})])
+                assert np.array_equal(alone.rows[key].features, rows.features)
+
+
+class Signalling(TinyRecipe):
+    """Has its decoder killed or frozen in the middle of a video."""
+
+    signal_number: int
+
+    def crop_offset(self, spare_pixels):
+        self.__dict__["calls"] = self.__dict__.get("calls", 0) + 1
+        if self.__dict__["calls"] == 100:
+            os.kill(os.getpid(), self.signal_number)
+        return 0
+
+
+@pytest.mark.parametrize(
+    ("number", "cause"), [(signal.SIGKILL, "crashed"), (signal.SIGSTOP, "no progress for 3 s")]
+)
+def test_a_lost_decoder_costs_one_video(paths, number, cause):
+    jobs = [Job(path, RECIPES) for path in paths]
+    with Extractor(CPU, "fp32") as extractor:
+        list(extractor.extract(jobs[1:2]))  # the short patience below must not cover start-up
+    doomed = Job(paths[0], {**RECIPES, "fatal": Signalling(signal_number=int(number))})
+    with Extractor(CPU, "fp32", stall_seconds=3) as extractor:
+        outcomes = dict(extractor.extract([doomed, doomed, *jobs]))
+    assert [isinstance(outcomes[i], Failed) for i in range(7)] == [True] * 2 + [False] * 5
+    assert cause in outcomes[0].reason
+
+
+def test_an_abandoned_extraction_leaves_nothing_for_the_next(paths):
+    jobs = [Job(path, RECIPES) for path in paths]
+    with Extractor(CPU, "fp32") as extractor:
+        expected = dict(extractor.extract(jobs))
+        abandoned = extractor.extract(jobs * 3)
+        next(abandoned)
+        abandoned.close()
+        for place, video in extractor.extract(jobs):
+            assert np.array_equal(
+                video.rows["dense"].features, expected[place].rows["dense"].features
+            )
+
+
+def test_rows_that_are_not_finite_fail_the_video(paths, tmp_path):
+    state = load_network(TinyRecipe()).state_dict()
+    state["layer.bias"][0] = torch.inf
+    torch.save(state, tmp_path / "w.pt")
+    with Extractor(CPU, "fp32") as extractor:
+        job = Job(paths[1], {"": TinyRecipe(weights=str(tmp_path / "w.pt"))})
+        assert list(extractor.extract([job])) == [
+            (0, Failed("tiny gave values that are not finite"))
+        ]

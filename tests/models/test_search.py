@@ -1,0 +1,45 @@
+import pytest
+import torch
+
+from models.search import beam_search
+from models.settings import EOS, SOS, SearchSettings
+from tests.models.examples import VARIANTS, WORDS, collate, predict, random_examples, random_model
+
+
+@torch.no_grad()
+def naive_search(model, example, settings):
+    """One example and one hypothesis at a time, with no cache and no early stop."""
+    context, _ = collate([example])
+    live, ended = [(0.0, [])], []
+    for _ in range(settings.max_words + 1):
+        longer = []
+        for score, words in live:
+            log_probs = predict(model, context, torch.tensor([[SOS, *words]]))[0, -1].tolist()
+            if words:
+                reward = settings.length_reward * (len(words) + 1)
+                ended.append((score + log_probs[EOS] + reward, words))
+            longer += [(score + log_probs[w], [*words, w]) for w in range(EOS + 1, WORDS)]
+        live = sorted(longer, reverse=True)[: settings.beam]
+    return max(ended)[1]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize(("seed", "changes"), list(enumerate(VARIANTS.values())), ids=VARIANTS)
+def test_batched_cached_search_equals_the_naive_one(seed, changes, device):
+    model = random_model(seed, **changes)
+    examples = random_examples(model, 4)
+    lengths = set()
+    for beam, reward in [(1, 1.0), (5, 1.0), (5, 1.8), (3, 2.4), (4, 4.0), (2, -0.5)]:
+        settings = SearchSettings(beam=beam, length_reward=reward, max_words=7)
+        expected = [naive_search(model.cpu(), example, settings) for example in examples]
+        assert beam_search(model.to(device), collate(examples, device)[0], settings) == expected
+        lengths |= set(map(len, expected))
+    assert len(lengths) > 1  # some searches stop early and some do not
+
+
+def test_a_beam_wider_than_the_vocabulary_works():
+    model = random_model()
+    examples = random_examples(model, 2)
+    settings = SearchSettings(beam=40, length_reward=3.0, max_words=3)
+    expected = [naive_search(model, example, settings) for example in examples]
+    assert beam_search(model, collate(examples)[0], settings) == expected

@@ -1,0 +1,104 @@
+from pathlib import Path
+
+import pytest
+
+from extractors.recipes import I3DRecipe
+from pipeline.config import load_config
+from pipeline.errors import InputError
+
+TEXT = """\
+workdir = "out"
+[data]
+videos = ["clips"]
+train = "train.json"
+valid = "valid.json"
+[data.test.dstc7]
+dialogs = "test.json"
+[extract]
+features = ["dense"]
+[features.dense]
+extractor = "i3d_rgb"
+stride = 4
+weights = "i3d.pt"
+[models.main]
+preset = "mtn-pointer-small"
+features = ["vggish"]
+layers = 3
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "avsd.toml").write_text(TEXT)
+    return tmp_path / "avsd.toml"
+
+
+def test_names_presets_and_paths_are_resolved(path):
+    config = load_config(path)
+    assert config.workdir == path.parent / "out"
+    assert list(config.recipes) == ["dense", "vggish"]
+    assert config.recipes["dense"] == I3DRecipe(stride=4, weights=str(path.parent / "i3d.pt"))
+    assert (config.models["main"].layers, config.models["main"].width) == (3, 128)
+
+
+def test_overrides_need_no_quotes(path):
+    overrides = ["decode.beam=3", "features.dense.fps=native", "workdir=/tmp/a b"]
+    config = load_config(path, overrides)
+    assert (config.decode.beam, config.recipes["dense"].fps) == (3, "native")
+    assert config.workdir == Path("/tmp/a b")
+
+
+def test_a_file_from_windows_reads_the_same(path):
+    clean = load_config(path)
+    path.write_text(TEXT, encoding="utf-8-sig", newline="\r\n")
+    assert load_config(path) == clean
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("work_dir=x", 'unknown key work_dir. Did you mean "workdir"?'),
+        ("Decode.beam=2", 'unknown key Decode. Did you mean "decode"?'),
+        ("decode.beams=2", 'unknown key decode.beams. Did you mean "beam"?'),
+        (
+            "data.test.dstc7.reference=x",
+            'unknown key data.test.dstc7.reference. Did you mean "references"?',
+        ),
+        ("features.dense.strid=2", 'features.dense.strid. Did you mean "stride"?'),
+        ("models.main.layer=2", 'models.main.layer. Did you mean "layers"?'),
+        ("models.main.preset=mtn_pointer", 'Did you mean "mtn-pointer"?'),
+        ("models.main.features=['resnext']", 'Did you mean "resnext101"?'),
+        ("features.vgish.weights=x", 'Did you mean "vggish"?'),
+        ("decode.beam=0", "decode.beam: should be greater than or equal to 1 (it is 0)"),
+        ("decode.beam=true", "decode.beam: should be a valid integer"),
+        ("features.dense.fps=fast", "should be a valid number or should be 'native'"),
+        ("models.main.heads=5", "multiple of 5 heads"),
+        ("data.test.other.references=x", "data.test.other.dialogs is missing"),
+        ("data.videos=[]", "data.videos is needed"),
+        ("models.a/b.layers=1", "only letters, digits"),
+        ("models.layers=1", "[models.NAME]"),
+        ("decode=3", "decode should be a table"),
+        ("decode.beam", "KEY=VALUE"),
+    ],
+)
+def test_a_mistake_is_named(path, override, message):
+    with pytest.raises(InputError) as error:
+        load_config(path, [override])
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"a = ", "not valid TOML"),
+        (TEXT.encode("utf-16"), "Save it as UTF-8"),
+        (b"a = " + b"[" * 5000, "nested too deeply|not valid TOML"),
+        (b"#" * 2**21, "larger than the limit"),
+        (b"", "nothing to do"),
+    ],
+    ids=["syntax", "encoding", "nesting", "size", "empty"],
+)
+def test_a_bad_file_is_named(path, content, cause):
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=rf"avsd\.toml.*({cause})"):
+        load_config(path)

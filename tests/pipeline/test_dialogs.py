@@ -1,0 +1,120 @@
+"""From a dialog file to batches."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from models.settings import PAD, UNK, ModelSettings
+from pipeline.batches import Examples
+from pipeline.dialogs import Dialog, identity_of, read_dialogs
+from pipeline.errors import InputError
+from pipeline.tokens import TokenizedSplit
+from pipeline.vocabulary import Vocabulary
+
+DIALOGS = [
+    {
+        "image_id": "A",
+        "caption": "a café",
+        "summary": "Two men",
+        "dialog": [
+            {"question": "who ?", "answer": "men"},
+            {"question": "where ?", "answer": "a café"},
+            {"question": "why ?", "answer": "__UNDISCLOSED__"},
+        ],
+    },
+    {"image_id": "B", "dialog": [{"question": "who ?", "answer": "two"}]},
+]
+
+
+def saved(tmp_path, dialogs, **how):
+    path = tmp_path / "dialogs.json"
+    path.write_text(json.dumps({"dialogs": dialogs}, indent=1, ensure_ascii=False), **how)
+    return path
+
+
+def examples_of(dialogs, *, last_turns=False, **settings):
+    vocabulary = Vocabulary.count(dialogs, 1)
+    split = TokenizedSplit.encode(dialogs, vocabulary)
+    return vocabulary, Examples(split, ModelSettings(**settings), [], last_turns=last_turns)
+
+
+def spelled(source, **settings):
+    vocabulary, examples = examples_of([Dialog(**each) for each in DIALOGS], **settings)
+    context, answers = examples.batch(np.arange(len(examples)), torch.device("cpu"))
+    rows = answers if source == "answer" else context.texts[source]
+    return [vocabulary.decode(row[row != PAD].tolist()) for row in rows]
+
+
+def test_each_disclosed_turn_is_an_example_that_knows_only_the_past():
+    assert spelled("answer") == ["<sos> men <eos>", "<sos> a café <eos>", "<sos> two <eos>"]
+    assert spelled("query") == ["<sos> who ? <eos>", "<sos> where ? <eos>", "<sos> who ? <eos>"]
+    assert spelled("history") == ["<sos>", "<sos> <sos> who ? <eos> <sos> men <eos>", "<sos>"]
+
+
+def test_a_test_example_is_the_last_turn_with_the_history_asked_for():
+    recent = "<sos> <sos> where ? <eos> <sos> a café <eos>"
+    assert spelled("history", last_turns=True, history_turns=1) == [recent, "<sos>"]
+    assert spelled("history", last_turns=True, history_turns=0) == ["<sos>", "<sos>"]
+
+
+@pytest.mark.parametrize(
+    ("video_text", "words"),
+    [("summary", "two men"), ("caption", "a café"), ("both", "a café two men")],
+)
+def test_the_video_text_is_chosen_and_may_be_absent(video_text, words):
+    expected = [f"<sos> {words} <eos>", "<sos> <eos>"]
+    assert spelled("summary", last_turns=True, video_text=video_text) == expected
+
+
+def test_rare_words_and_spelled_out_special_tokens_are_unknown():
+    vocabulary = Vocabulary.count([Dialog(**each) for each in DIALOGS], 3)
+    assert vocabulary.words == ["<unk>", "<blank>", "<sos>", "<eos>", "?"]
+    assert vocabulary.encode("who <eos> <blank> ?") == [UNK, UNK, UNK, 4]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_windows_has_the_same_identity(tmp_path, encoding):
+    clean = identity_of(read_dialogs(saved(tmp_path, DIALOGS, encoding="utf-8")))
+    resaved = saved(tmp_path, DIALOGS, encoding=encoding, newline="\r\n")
+    assert identity_of(read_dialogs(resaved)) == clean
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"image_id": "C", "dialog": [{"question": "?"}]}, r"\(C\): dialog.0.answer"),
+        ({"image_id": "C", "dialog": []}, r"\(C\): dialog"),
+        (DIALOGS[1] | {"summary": "a " * 9999}, r"\(B\): summary.*at most 10000"),
+        ({"dialog": DIALOGS[1]["dialog"]}, "entry 3 .*image_id"),
+        ("text", "entry 3 .*should be an object"),
+    ],
+)
+def test_a_malformed_dialog_is_named(tmp_path, entry, message):
+    with pytest.raises(InputError, match=rf"dialogs\.json.*{message}"):
+        read_dialogs(saved(tmp_path, [*DIALOGS, entry]))
+
+
+def test_the_official_dialogs_survive_tokenizing_and_storage(shared, tmp_path):
+    dialogs = read_dialogs(shared("data/dialogs/valid_set4DSTC7-AVSD.json"))
+    vocabulary = Vocabulary.count(dialogs, 1)
+    TokenizedSplit.encode(dialogs, vocabulary).save(tmp_path / "valid.h5")
+    split = TokenizedSplit.load(tmp_path / "valid.h5")
+    answers = [" ".join(turn.answer.lower().split()) for each in dialogs for turn in each.dialog]
+    assert (len(split.video_ids), len(answers)) == (1787, 17_870)
+    assert [vocabulary.decode(split.texts["answer"][i]) for i in range(17_870)] == answers
+
+
+def test_an_epoch_sees_each_example_once_with_little_padding():
+    rng = np.random.default_rng(0)
+    turns = [
+        [{"question": "q " * n, "answer": "a"} for n in row]
+        for row in rng.integers(1, 20, (99, 10))
+    ]
+    _, examples = examples_of([Dialog(image_id="A", dialog=each) for each in turns])
+    first, second = (examples.shuffled_batches(8, rng) for _ in range(2))
+    assert sorted(np.concatenate(first)) == list(range(990))
+    assert {frozenset(batch) for batch in first} != {frozenset(batch) for batch in second}
+    histories = [examples.batch(b, torch.device("cpu")).context.texts["history"] for b in first]
+    assert torch.cat([each.flatten() == PAD for each in histories]).float().mean() < 0.05

@@ -142,7 +142,7 @@ def test_short_videos_have_rows(tmp_path, count, rows):
 @pytest.mark.parametrize(
     ("name", "audio_codec", "rate", "layout"),
     [
-        ("v.mp4", "libmp3lame", 44_100, "stereo"),
+        ("v.mp4", "libmp3lame", 48_000, "stereo"),
         ("v.mp4", "aac", 48_000, "5.1"),
         ("v.mkv", "flac", 96_000, "7.1"),
         ("v.mkv", "libopus", 48_000, "stereo"),

@@ -1,11 +1,13 @@
 """The official DSTC dialog files, which are also the format of results."""
 
 import hashlib
+import unicodedata
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from pipeline.errors import InputError
 from pipeline.files import read_json
@@ -15,7 +17,10 @@ UNDISCLOSED = "__UNDISCLOSED__"
 MAX_TEXT_CHARACTERS = 10_000
 MAX_TURNS = 200
 
-Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+# An accent can be one character or two, and macOS likes two.
+composed = AfterValidator(partial(unicodedata.normalize, "NFC"))
+Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS), composed]
+OptionalText = Annotated[Text, BeforeValidator(lambda text: "" if text is None else text)]
 VideoId = Annotated[str, Field(min_length=1)]
 Entry = TypeVar("Entry", bound=BaseModel)
 
@@ -31,8 +36,8 @@ class Turn(BaseModel):
 
 class Dialog(BaseModel):
     image_id: VideoId
-    caption: Text = ""
-    summary: Text = ""
+    caption: OptionalText = ""
+    summary: OptionalText = ""
     dialog: Annotated[list[Turn], Field(min_length=1, max_length=MAX_TURNS)]
 
 
@@ -49,7 +54,8 @@ def entries(path: Path, content: Any, key: str, kind: type[Entry]) -> list[Entry
             first = error.errors()[0]
             name = entry.get("image_id") if isinstance(entry, dict) else None
             where = f'entry {position} of "{key}"' + (f" ({name!s:.80})" if name else "")
-            field = ".".join(map(str, first["loc"]))
+            parts = map(str, first["loc"])  # a union adds its members' type names, which go
+            field = ".".join(part for part in parts if part.replace("_", "").isalnum())
             problem = f"{field}: {first['msg']}" if field else "it should be an object"
             raise InputError(f"{path}: {where}: {problem}") from None
     return checked

@@ -1,6 +1,7 @@
 """From a dialog file to batches."""
 
 import json
+import unicodedata
 
 import numpy as np
 import pytest
@@ -79,6 +80,13 @@ def test_a_file_from_windows_has_the_same_identity(tmp_path, encoding):
     clean = identity_of(read_dialogs(saved(tmp_path, DIALOGS, encoding="utf-8")))
     resaved = saved(tmp_path, DIALOGS, encoding=encoding, newline="\r\n")
     assert identity_of(read_dialogs(resaved)) == clean
+
+
+def test_decomposed_accents_and_null_texts_have_the_same_identity(tmp_path):
+    clean = identity_of(read_dialogs(saved(tmp_path, DIALOGS)))
+    path = saved(tmp_path, [DIALOGS[0], DIALOGS[1] | {"summary": None}])
+    path.write_text(unicodedata.normalize("NFD", path.read_text()))
+    assert identity_of(read_dialogs(path)) == clean
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ MEL_RANGE_HZ = (125, 7500)
 LOG_OFFSET = 0.01
 PATCH_FRAMES = 96
 PATCH_SAMPLES = FRAME_SAMPLES + (PATCH_FRAMES - 1) * FRAME_HOP_SAMPLES
-PATCH_HOP_SAMPLES = PATCH_FRAMES * FRAME_HOP_SAMPLES  # 0.96 s
+PATCH_SECONDS = PATCH_FRAMES * FRAME_HOP_SAMPLES / SAMPLE_RATE
 # Timestamps jitter; only a jump beyond this is a hole in the sound.
 GAP_SECONDS = 0.05
 
@@ -87,8 +87,10 @@ class Track:
 class PatchSampler(Sampler):
     takes = Sound
 
-    def __init__(self) -> None:
+    def __init__(self, hop_seconds: float) -> None:
+        self._hop = round(hop_seconds * SAMPLE_RATE)
         self._track = Track()
+        self._next_start = 0  # within `_waiting`
         self._waiting = np.zeros(0, np.float32)
         self._patches = 0
 
@@ -106,12 +108,12 @@ class PatchSampler(Sampler):
 
     def _append(self, samples: Floats) -> Iterator[Window]:
         self._waiting = np.concatenate([self._waiting, samples])
-        while len(self._waiting) >= PATCH_SAMPLES:
+        while len(self._waiting) >= self._next_start + PATCH_SAMPLES:
+            self._waiting, self._next_start = self._waiting[self._next_start :], self._hop
             patch = log_mel(self._waiting[:PATCH_SAMPLES])[None]  # [1, 96, 64]
-            self._waiting = self._waiting[PATCH_HOP_SAMPLES:]
-            start, end = ((self._patches + i) * PATCH_HOP_SAMPLES / SAMPLE_RATE for i in (0, 1))
+            start = self._patches * self._hop / SAMPLE_RATE
             self._patches += 1
-            yield Window(patch, start, end)
+            yield Window(patch, start, start + PATCH_SECONDS)
 
     def probe(self) -> Floats:
         """Silence, quiet noise, and a loud chirp over that noise."""

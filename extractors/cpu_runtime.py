@@ -43,7 +43,7 @@ def constant(tensor: Tensor) -> Node:
 
 
 def convolution(conv: nn.Conv2d | nn.Conv3d, x: Node) -> Node:
-    geometry = conv.stride, conv.padding, conv.padding, conv.dilation
+    geometry = np.array([conv.stride, conv.padding, conv.padding, conv.dilation]).tolist()
     if conv.groups == 1:
         y = ops.convolution(x, constant(conv.weight), *geometry)
     else:
@@ -75,6 +75,9 @@ def layer(module: nn.Module, x: Node) -> Node:
             return convolution(module, x)
         case nn.MaxPool2d() | nn.MaxPool3d():
             return max_pool(module, x)
+        case nn.AvgPool3d(padding=0):
+            stride, kernel = (np.broadcast_to(v, 3) for v in (module.stride, module.kernel_size))
+            return ops.avg_pool(x, stride.tolist(), [0] * 3, [0] * 3, kernel.tolist(), True)
         case nn.Linear():
             product = ops.matmul(x, constant(module.weight), transpose_a=False, transpose_b=True)
             return ops.add(product, constant(module.bias))

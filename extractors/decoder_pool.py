@@ -106,7 +106,7 @@ def serve(channel: socket.socket) -> None:
 
 def start_fork_server() -> None:
     """Begins the children's slow imports, once for all of them, beside the caller's own."""
-    forkserver.set_forkserver_preload([__name__, "extractors.clips", "extractors.audio"])
+    forkserver.set_forkserver_preload([__name__, "extractors.flow.clips", "extractors.audio"])
     # The server starts with `python -c`, which would prefer packages in the working folder.
     before = os.environ.get("PYTHONSAFEPATH", "")
     os.environ["PYTHONSAFEPATH"] = "1"

@@ -122,6 +122,8 @@ class Video:
         with open_container(self.path) as container:
             video = picture_stream(container)
             audio = container.streams.best("audio") if sound else None
+            if audio is not None and audio.codec_context is None:
+                raise VideoError("its audio codec is unknown")
             packets_end = 0.0
             for packet in container.demux():
                 # Joining two transport streams flags a packet although nothing is lost.

@@ -1,25 +1,26 @@
 """Videos in, feature rows out: decoders fill batches across videos while the networks run."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from extractors.decoder_pool import STALL_SECONDS, DecoderPool, Failed, Finished, Job, Sampled
 from extractors.media import Floats
 from extractors.recipes import Precision, Recipe
-from extractors.runtime import Hardware, Runner, load_runner
-from extractors.sampling import Window
+from extractors.runtime import Engine, Hardware, load_engine
 
 
 class Rows(NamedTuple):
-    features: Floats  # [rows, width]
+    features: NDArray[Any]  # [rows, *the recipe's row shape]
     times: NDArray[np.float64]  # [rows, 2]: start and end in seconds
     arithmetic: str
+    fine_tuned_classes: int | None
 
 
 class Extracted(NamedTuple):
@@ -28,20 +29,17 @@ class Extracted(NamedTuple):
     has_audio: bool
 
 
+Outcome = tuple[int, Extracted | Failed]  # with the job's position
+
+
 @dataclass
-class Underway:
-    """A video between its first window and its last row."""
+class Series:
+    """One feature of one video, between its first window and its last row."""
 
-    rows: dict[str, list[Floats]] = field(default_factory=lambda: defaultdict(list))
-    times: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
-    unanswered: int = 0
-    ending: Finished | Failed | None = None
-
-
-class Slot(NamedTuple):
-    video: Underway
-    key: str
-    window: Window
+    recipe: Recipe
+    times: list[tuple[float, float]] = field(default_factory=list)
+    rows: list[Floats] = field(default_factory=list)
+    latest_input: Floats | None = None  # from a front end, for the next window to overlap
 
 
 class Extractor:
@@ -52,8 +50,11 @@ class Extractor:
     ) -> None:
         self._hardware = hardware
         self._precision = precision
-        self._runners: dict[Recipe, Runner] = {}
-        self._lanes = ThreadPoolExecutor(hardware.lanes)
+        self._engines: dict[Recipe, Engine] = {}
+        self._threads_before = torch.get_num_threads()
+        self._lanes = ThreadPoolExecutor(
+            hardware.lanes, initializer=torch.set_num_threads, initargs=(hardware.threads_per_lane,)
+        )
         self.decoder_pool = DecoderPool(hardware.decoders, stall_seconds)
 
     def __enter__(self) -> Self:
@@ -65,61 +66,99 @@ class Extractor:
     def close(self) -> None:
         self.decoder_pool.close()
         self._lanes.shutdown(cancel_futures=True)
-        self._runners.clear()
+        self._engines.clear()
+        torch.set_num_threads(self._threads_before)
 
-    def extract(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Extracted | Failed]]:
-        """Each job's position and outcome, in the order that they finish."""
+    def extract(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
+        """In the order that the jobs finish."""
         for recipe in dict.fromkeys(r for job in jobs for r in job.recipes.values()):
-            if recipe not in self._runners:
-                self._runners[recipe] = load_runner(recipe, self._hardware, self._precision)
-        videos: dict[int, Underway] = defaultdict(Underway)
-        filling: dict[Recipe, list[Slot]] = defaultdict(list)
-        running: deque[tuple[list[Slot], Future[Floats]]] = deque()
+            if recipe not in self._engines:
+                self._engines[recipe] = load_engine(recipe, self._hardware, self._precision)
+        line = AssemblyLine(self._engines, self._lanes, backlog=2 * self._hardware.lanes)
+        videos: dict[int, dict[str, Series]] = {}
+        endings: dict[int, Finished | Failed] = {}
 
-        def launch(recipe: Recipe) -> None:
-            slots = filling.pop(recipe)
-            running.append((slots, self._lanes.submit(self._run, recipe, slots)))
-
-        def collect(leave: int) -> Iterator[tuple[int, Extracted | Failed]]:
-            while running and (len(running) > leave or running[0][1].done()):
-                slots, future = running.popleft()
-                for slot, row in zip(slots, future.result(), strict=False):  # drops the padding
-                    slot.video.rows[slot.key].append(row)
-                    slot.video.unanswered -= 1
-            for position, video in list(videos.items()):
-                if video.ending and not video.unanswered:
-                    del videos[position]
-                    yield position, self._outcome(jobs[position], video, video.ending)
+        def outcomes() -> Iterator[Outcome]:
+            for position in list(endings):
+                if all(len(each.rows) == len(each.times) for each in videos[position].values()):
+                    yield position, self._outcome(videos.pop(position), endings.pop(position))
 
         for position, event in self.decoder_pool.events(jobs):
-            video = videos[position]
+            if position not in videos:
+                videos[position] = {key: Series(r) for key, r in jobs[position].recipes.items()}
             if isinstance(event, Sampled):
-                recipe = jobs[position].recipes[event.key]
-                video.times[event.key].append((event.window.start, event.window.end))
-                video.unanswered += 1
-                filling[recipe].append(Slot(video, event.key, event.window))
-                if len(filling[recipe]) == self._hardware.batch_size(recipe):
-                    launch(recipe)
+                series = videos[position][event.key]
+                series.times.append((event.window.start, event.window.end))
+                line.add(series, event.window.data)
             else:
-                video.ending = event
-            yield from collect(leave=2 * self._hardware.lanes)
-        for recipe in list(filling):
-            launch(recipe)
-        yield from collect(leave=0)
+                endings[position] = event
+            yield from outcomes()
+        line.drain()
+        yield from outcomes()
 
-    def _run(self, recipe: Recipe, slots: list[Slot]) -> Floats:
-        # One batch shape means one compilation, and rows that do not depend on their company.
-        windows = [slot.window.data for slot in slots]
-        padding = windows[-1:] * (self._hardware.batch_size(recipe) - len(windows))
-        return self._runners[recipe](np.stack(windows + padding))
-
-    def _outcome(self, job: Job, video: Underway, ending: Finished | Failed) -> Extracted | Failed:
+    def _outcome(self, video: dict[str, Series], ending: Finished | Failed) -> Extracted | Failed:
         if isinstance(ending, Failed):
             return ending
         rows = {}
-        for key, recipe in job.recipes.items():
-            features = np.stack(video.rows[key])
+        for key, series in video.items():
+            recipe, engine = series.recipe, self._engines[series.recipe]
+            with np.errstate(over="ignore"):
+                features = np.array(series.rows, recipe.dtype).reshape(-1, *recipe.row_shape)
+            series.rows.clear()
             if not np.isfinite(features).all():
                 return Failed(f"{recipe.extractor} gave values that are not finite")
-            rows[key] = Rows(features, np.array(video.times[key]), self._runners[recipe].arithmetic)
+            times = np.array(series.times)
+            rows[key] = Rows(features, times, engine.runner.arithmetic, engine.fine_tuned_classes)
         return Extracted(rows, ending.duration, ending.has_audio)
+
+
+class AssemblyLine:
+    """Takes windows through their front ends and networks in order, `backlog` steps at a time."""
+
+    def __init__(
+        self, engines: Mapping[Recipe, Engine], lanes: ThreadPoolExecutor, backlog: int
+    ) -> None:
+        self._engines, self._lanes, self._backlog = engines, lanes, backlog
+        self._preparing: deque[tuple[Series, Future[Floats]]] = deque()
+        self._filling: dict[Recipe, list[tuple[Series, NDArray[Any]]]] = defaultdict(list)
+        self._running: deque[tuple[Sequence[Series], Future[Floats]]] = deque()
+
+    def add(self, series: Series, data: Any) -> None:
+        if front_end := self._engines[series.recipe].front_end:
+            self._preparing.append((series, self._lanes.submit(front_end, data)))
+        else:
+            self._fill(series, data)
+        self._advance(self._backlog)
+
+    def drain(self) -> None:
+        self._advance(0)
+        for recipe in list(self._filling):
+            self._launch(recipe)
+        self._advance(0)
+
+    def _advance(self, leave: int) -> None:
+        for series, frames in finished(self._preparing, leave):
+            if series.latest_input is not None:
+                frames = np.concatenate([series.latest_input[len(frames) :], frames])
+            series.latest_input = frames
+            self._fill(series, frames)
+        for owners, rows in finished(self._running, leave):
+            for series, row in zip(owners, rows, strict=False):  # drops the padding
+                series.rows.append(row)
+
+    def _fill(self, series: Series, window: NDArray[Any]) -> None:
+        batch = self._filling[series.recipe]
+        batch.append((series, window))
+        if len(batch) == self._engines[series.recipe].batch_size:
+            self._launch(series.recipe)
+
+    def _launch(self, recipe: Recipe) -> None:
+        owners, windows = zip(*self._filling.pop(recipe), strict=True)
+        self._running.append((owners, self._lanes.submit(self._engines[recipe].run, windows)))
+
+
+def finished(queue: deque[tuple[Any, Future[Floats]]], leave: int) -> Iterator[tuple[Any, Floats]]:
+    """Takes results from the front, waiting as long as more than `leave` remain."""
+    while queue and (len(queue) > leave or queue[0][1].done()):
+        owner, future = queue.popleft()
+        yield owner, future.result()

@@ -3,7 +3,7 @@
 import copy
 import importlib.util
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,7 +17,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from extractors.media import Floats
 from extractors.recipes import Precision, Recipe
-from extractors.weights import load_network
+from extractors.weights.loading import fine_tuned_classes, load_network
 
 MAX_RELATIVE_ERROR = 0.02
 MAX_CPU_LANES = 8  # each lane holds its own activations
@@ -38,6 +38,10 @@ class Hardware:
     def lanes(self) -> int:
         """Batches in flight: on a GPU one is copied while one runs; on a CPU one per core."""
         return 2 if self.is_cuda else min(self.cores, MAX_CPU_LANES)
+
+    @property
+    def threads_per_lane(self) -> int:
+        return 1 if self.is_cuda else self.cores // self.lanes
 
     @property
     def decoders(self) -> int:
@@ -124,16 +128,39 @@ def candidates(
         yield TorchRunner(network, hardware.device, "fp32")
 
 
-def load_runner(recipe: Recipe, hardware: Hardware, precision: Precision) -> Runner:
-    sampler = recipe.sampler()
-    network = nn.Sequential(sampler.input_layer(), fold_batch_norms(load_network(recipe)))
-    probe = sampler.probe()
-    batch = np.resize(probe, (hardware.batch_size(recipe), *probe.shape[1:]))
-    for runner in candidates(network, batch, hardware, precision):
+@dataclass(frozen=True)
+class Engine:
+    """A recipe, ready to run."""
+
+    front_end: Callable[[Any], Floats] | None
+    runner: Runner
+    output_layer: nn.Module | None
+    batch_size: int
+    fine_tuned_classes: int | None
+
+    def run(self, windows: Sequence[NDArray[Any]]) -> Floats:
+        # One batch shape means one compilation, and rows that do not depend on their company.
+        padding = [windows[-1]] * (self.batch_size - len(windows))
+        rows = self.runner(np.stack([*windows, *padding]))
+        return self.output_layer(torch.from_numpy(rows)).numpy() if self.output_layer else rows
+
+
+def network_of(recipe: Recipe) -> nn.Module:
+    return load_network(recipe.network, recipe.extractor, recipe.weights)
+
+
+def load_engine(recipe: Recipe, hardware: Hardware, precision: Precision) -> Engine:
+    recipe.check_extras()
+    sampler, output_layer, bare = recipe.sampler(), recipe.output_layer(), network_of(recipe)
+    network = nn.Sequential(sampler.input_layer(), fold_batch_norms(bare))
+    probe, size = sampler.probe(), hardware.batch_size(recipe)
+    batch = np.resize(probe, (size, *probe.shape[1:]))
+    for runner in candidates(network, batch, hardware, "fp32" if output_layer else precision):
         if runner.arithmetic == "fp32":
             break
         with torch.inference_mode():
-            expected = network(torch.from_numpy(probe[: len(batch)])).numpy()
+            expected = network(torch.from_numpy(probe[:size])).numpy()
         if relative_error(runner(batch)[: len(expected)], expected) <= MAX_RELATIVE_ERROR:
             break
-    return runner
+    front_end = recipe.front_end(hardware.device)
+    return Engine(front_end, runner, output_layer, size, fine_tuned_classes(bare))

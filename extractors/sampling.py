@@ -9,18 +9,20 @@ from torch import nn
 
 from extractors.decoding import Video
 from extractors.media import Picture, Sound
+from extractors.recipes import Decoder
 
 
 class Window(NamedTuple):
     """One network input, which becomes one feature row."""
 
-    data: NDArray[Any]
+    data: Any  # an array, or what the recipe's front end takes
     start: float
     end: float
 
 
 class Sampler(ABC):
     takes: ClassVar[type[Picture | Sound]]
+    decoder: Decoder = "pyav"
 
     @abstractmethod
     def push(self, item: Any) -> Iterator[Window]:
@@ -42,10 +44,18 @@ class Sampler(ABC):
 def sample(video: Video, samplers: Mapping[str, Sampler]) -> Iterator[tuple[str, Window] | None]:
     """Each sampler's windows, by key. A None after each decoded frame is a sign of life."""
     wanted = {sampler.takes for sampler in samplers.values()}
+    decord = None
+    if any(sampler.decoder == "decord" for sampler in samplers.values()):
+        from extractors.decord_frames import DecordFrames
+
+        decord = DecordFrames(video.path)
     for item in video.read(pictures=Picture in wanted, sound=Sound in wanted):
+        versions = {"pyav": item}
+        if decord and isinstance(item, Picture):
+            versions["decord"] = decord.next_in_place_of(item)
         for key, sampler in samplers.items():
             if isinstance(item, sampler.takes):
-                yield from ((key, window) for window in sampler.push(item))
+                yield from ((key, window) for window in sampler.push(versions[sampler.decoder]))
         yield None
     for key, sampler in samplers.items():
         yield from ((key, window) for window in sampler.finish(video.duration))

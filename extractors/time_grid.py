@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from extractors.media import Picture
 
@@ -11,6 +11,13 @@ class Tick(NamedTuple):
     picture: Picture
     start: float
     end: float
+    following: Picture | None = None  # for flow
+
+
+class Grid(Protocol):
+    def push(self, picture: Picture) -> Iterator[Tick]: ...
+
+    def finish(self) -> Iterator[Tick]: ...
 
 
 class NativeGrid:

@@ -30,6 +30,15 @@ class Batch(NamedTuple):
     answers: Tensor  # [B, T], from SOS to EOS and then PAD
 
 
+class Located(NamedTuple):
+    width: int
+    places: Mapping[str, RowsOnDisk]  # by video id
+
+    def read(self, video_id: str) -> NDArray[Any]:
+        place = self.places.get(video_id)
+        return place.read() if place else np.zeros((1, self.width), np.float32)
+
+
 def wrapped(*parts: Ids) -> list[int]:
     return [SOS, *(token for part in parts for token in part.tolist()), EOS]
 
@@ -43,19 +52,28 @@ def padded(items: Sequence[NDArray[Any]], fill: int, dtype: type, device: torch.
 
 
 class Examples:
-    """Every turn with a known answer or, with `last_turns`, the last turn of each dialog."""
+    """Every turn with a known answer or, with `last_turns`, the last turn of each dialog.
+
+    A dialog whose video lacks a feature is left out of the former, and sees a row of zeros in the
+    latter.
+    """
 
     def __init__(
         self,
         split: TokenizedSplit,
         settings: ModelSettings,
-        features: Sequence[Mapping[str, RowsOnDisk]],  # each by video id
+        features: Sequence[Located],
         *,
         last_turns: bool = False,
     ) -> None:
         self._sources = settings.text_sources
         texts, dialogs = split.texts, range(len(split.video_ids))
-        self._rows = [[places[video] for video in split.video_ids] for places in features]
+        self._features, self._video_ids = features, split.video_ids
+        whole = [all(video in each.places for each in features) for video in split.video_ids]
+        self.missing_videos = sorted(
+            {v for v, ok in zip(split.video_ids, whole, strict=True) if not ok}
+        )
+        usable = split.disclosed & np.repeat(whole, np.diff(split.turn_offsets))
         fields = VIDEO_TEXT_FIELDS[settings.video_text]
         self._video_texts = Texts.join([wrapped(*(texts[f][d] for f in fields)) for d in dialogs])
         # Turn t is utterances 2t and 2t + 1, so any history is one slice of these ids.
@@ -66,7 +84,7 @@ class Examples:
                 for field in ("question", "answer")
             ]
         )
-        self._turns = split.turn_offsets[1:] - 1 if last_turns else np.flatnonzero(split.disclosed)
+        self._turns = split.turn_offsets[1:] - 1 if last_turns else np.flatnonzero(usable)
         self._dialogs = np.searchsorted(split.turn_offsets, self._turns, side="right") - 1
         earliest = split.turn_offsets[self._dialogs]
         if settings.history_turns != "all":
@@ -101,8 +119,8 @@ class Examples:
             "query": [self._utterances[2 * turn] for turn in turns],
         }
         streams = []
-        for places in self._rows:
-            rows = [places[dialog].read() for dialog in dialogs]
+        for feature in self._features:
+            rows = [feature.read(self._video_ids[dialog]) for dialog in dialogs]
             present = [np.ones(len(each)) for each in rows]
             streams.append(
                 Stream(padded(rows, 0, np.float32, device), padded(present, 0, bool, device))

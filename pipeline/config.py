@@ -9,7 +9,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, ValidationInfo
 
-from extractors.recipes import RECIPES, UNTRAINED, Precision, Recipe
+from extractors.recipes import READY_MADE, RECIPES, Precision, Recipe
+from extractors.weights.published import UNTRAINED
 from models.settings import PRESETS, ModelSettings, SearchSettings, Settings
 from pipeline.errors import InputError, suggestion
 from pipeline.files import check_size
@@ -48,6 +49,7 @@ class Data(Settings):
     train: ConfigPath | None = None
     valid: ConfigPath | None = None
     min_word_count: Annotated[int, Field(ge=1)] = 6
+    skip_missing_videos: bool = False
 
 
 class TestSet(Settings):
@@ -61,6 +63,10 @@ class Extract(Settings):
     precision: Precision = "auto"
 
 
+class Imported(Settings):
+    folders: ConfigPaths = Field(alias="from", min_length=1)
+
+
 @dataclass(frozen=True)
 class Config:
     source: Path | None  # None: made from the command line alone
@@ -70,6 +76,7 @@ class Config:
     tests: dict[str, TestSet]
     precision: Precision
     recipes: dict[str, Recipe]  # the features to extract
+    imports: dict[str, list[Path]]  # the features to take from folders of .npy files
     models: dict[str, ModelSettings]
     decode: SearchSettings
 
@@ -128,9 +135,10 @@ class Reader:
             name: self.section(TestSet, entry, f"data.test.{name}")
             for name, entry in named(table.get("data", {}).get("test", {}), "data.test").items()
         }
-        recipes = {name: recipe() for name, recipe in RECIPES.items()}
-        for name, entry in named(table.get("features", {}), "features").items():
-            recipes[name] = self.recipe(name, entry)
+        entries: dict[str, Table] = {name: {} for name in (*RECIPES, *READY_MADE)} | named(
+            table.get("features", {}), "features"
+        )
+        features = {name: self.feature(name, entry) for name, entry in entries.items()}
         models = {
             name: self.model(name, entry)
             for name, entry in named(table.get("models", {}), "models").items()
@@ -138,12 +146,13 @@ class Reader:
         wanted = {"extract.features": extract.features}
         wanted |= {f"models.{name}.features": model.features for name, model in models.items()}
         needed = {
-            name: choose(recipes, name, key) for key, names in wanted.items() for name in names
+            name: choose(features, name, key) for key, names in wanted.items() for name in names
         }
         if not needed and not models:
             raise InputError("there is nothing to do. Set extract.features, or add [models.NAME].")
-        if needed and not data.videos:
-            raise InputError(f"data.videos is needed, to extract {', '.join(needed)}")
+        recipes = {name: each for name, each in needed.items() if isinstance(each, Recipe)}
+        if recipes and not data.videos:
+            raise InputError(f"data.videos is needed, to extract {', '.join(recipes)}")
         if models and not (data.train and data.valid):
             raise InputError("data.train and data.valid are both needed to train a model")
         decode = self.section(SearchSettings, table.get("decode", {}), "decode")
@@ -154,22 +163,26 @@ class Reader:
             data=data,
             tests=tests,
             precision=extract.precision,
-            recipes=needed,
+            recipes=recipes,
+            imports={n: each.folders for n, each in needed.items() if isinstance(each, Imported)},
             models=models,
             decode=decode,
         )
 
-    def recipe(self, name: str, table: Table) -> Recipe:
+    def feature(self, name: str, table: Table) -> Recipe | Imported:
         where = f"features.{name}"
+        if "from" in table:
+            return self.section(Imported, table, where)
+        table = READY_MADE.get(name, {}) | table
         if name not in RECIPES and "extractor" not in table:
             raise InputError(
-                f'{where} needs an "extractor" or its name. {suggestion(name, RECIPES)}'
+                f'{where} needs "extractor" or "from". {suggestion(name, [*RECIPES, *READY_MADE])}'
             )
         kind = choose(RECIPES, table.get("extractor", name), f"{where}.extractor")
         recipe = self.section(kind, table, where, besides=["extractor"])
-        if recipe.weights is None or recipe.weights == UNTRAINED:
-            return recipe
-        return recipe.model_copy(update={"weights": str(located(recipe.weights, self.folder))})
+        files = {key: getattr(recipe, key) for key in recipe.weight_files()}
+        paths = {key: file for key, file in files.items() if file not in (None, UNTRAINED)}
+        return recipe.model_copy(update={k: str(located(p, self.folder)) for k, p in paths.items()})
 
     def model(self, name: str, table: Table) -> ModelSettings:
         preset = choose(PRESETS, table.get("preset", "mtn-pointer"), f"models.{name}.preset")
@@ -181,7 +194,7 @@ class Reader:
         """Validates a table, leaving the keys in `besides` to the caller."""
         if not isinstance(table, dict):
             raise InputError(f"{where} should be a table, [{where}]")
-        known = [*kind.model_fields, *besides]
+        known = [*(field.alias or key for key, field in kind.model_fields.items()), *besides]
         for key in table:
             if key not in known:
                 raise InputError(f"unknown key {dotted(where, key)}. {suggestion(key, known)}")

@@ -13,6 +13,7 @@ LIST_FORMAT = 1
 VIDEO_EXTENSIONS = frozenset(
     {"3g2", "3gp", "asf", "avi", "divx", "dv", "f4v", "flv", "m2ts", "m2v", "m4v", "mkv", "mov"}
     | {"mp4", "mpeg", "mpg", "mts", "mxf", "ogv", "qt", "ts", "vob", "webm", "wmv", "y4m"}
+    | {"264", "h264", "h265", "hevc", "m2t", "mjpeg", "nut", "ogm", "rm", "rmvb"}
 )
 
 
@@ -22,13 +23,13 @@ class VideoFile(NamedTuple):
     digest: str
 
 
-def walk(root: Path) -> Iterator[Path]:
+def walk(root: Path, extensions: frozenset[str] = VIDEO_EXTENSIONS) -> Iterator[Path]:
     """A named file counts whatever its extension. In folders, hidden entries are passed over."""
     if root.is_file():
         yield root
         return
     if not root.is_dir():
-        raise InputError(f"{root} is neither a video nor a folder")
+        raise InputError(f"{root} is neither a file nor a folder")
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}")
@@ -43,20 +44,23 @@ def walk(root: Path) -> Iterator[Path]:
         parent = Path(folder)
         for name in sorted(names):
             _, dot, extension = name.rpartition(".")
-            if dot and not name.startswith(".") and extension.lower() in VIDEO_EXTENSIONS:
+            if dot and not name.startswith(".") and extension.lower() in extensions:
                 yield parent / name
 
 
-def scan(roots: Sequence[Path], digests: FileDigests) -> dict[str, VideoFile]:
+def scan(
+    roots: Sequence[Path], digests: FileDigests, extensions: frozenset[str] = VIDEO_EXTENSIONS
+) -> dict[str, VideoFile]:
     paths: dict[str, Path] = {}
-    for path in (path for root in roots for path in walk(root)):
+    for path in (path for root in roots for path in walk(root, extensions)):
         first = paths.setdefault(path.stem, path)
         if first is not path and first.resolve() != path.resolve():
-            raise InputError(f'two videos have the id "{path.stem}": {first} and {path}')
+            raise InputError(f'two files have the id "{path.stem}": {first} and {path}')
         if path.stem.encode(errors="replace").decode() != path.stem:
             raise InputError(f"the name of {os.fsencode(path)!r} is not UTF-8. Rename the file.")
     if not paths:
-        raise InputError(f"no videos were found in {', '.join(map(str, roots))}")
+        kind = "videos" if extensions == VIDEO_EXTENSIONS else f".{min(extensions)} files"
+        raise InputError(f"no {kind} were found in {', '.join(map(str, roots))}")
     found = zip(paths.items(), digests.of(list(paths.values())), strict=True)
     # An unreadable file gets an identity all the same, so that it fails alone, with its reason.
     return {

@@ -7,12 +7,11 @@ from contextlib import ExitStack
 
 from extractors.decoder_pool import Failed, Job, start_fork_server
 from pipeline.corpus import VideoFile
-from pipeline.feature_store import VideoRows
+from pipeline.feature_store import FINE_TUNED, SHARD_BYTES, VideoRows
 from pipeline.inventory import Inventory
 from pipeline.progress import Bar
 
 SHARD_SECONDS = 60
-SHARD_BYTES = 256 * 2**20
 
 Unsaved = dict[str, dict[str, VideoRows]]  # by feature name, then by video digest
 
@@ -32,7 +31,7 @@ class FeatureStage:
         self._device_type = hardware.device.type
         self._resources = ExitStack()
         self._extractor = self._resources.enter_context(Extractor(hardware, config.precision))
-        waiting = {video.digest for video in inventory.to_try(inventory.videos.values())}
+        waiting = inventory.to_extract(inventory.videos.values())
         self._bar = self._resources.enter_context(Bar("features", len(waiting), "videos"))
         self._video_seconds, self._started = 0.0, time.monotonic()
 
@@ -41,23 +40,16 @@ class FeatureStage:
 
     def extract(self, bucket: Sequence[VideoFile]) -> None:
         inventory = self._inventory
-        videos = list({video.digest: video for video in inventory.to_try(bucket)}.values())
-        jobs = [
-            Job(
-                v.path,
-                {name: inventory.stores[name].feature.recipe for name in inventory.lacking(v)},
-            )
-            for v in videos
-        ]
+        videos = inventory.to_extract(bucket)
+        recipes = {name: r for name, s in inventory.stores.items() if (r := s.feature.recipe)}
+        jobs = [Job(v.path, {name: recipes[name] for name in inventory.lacking(v)}) for v in videos]
         unsaved: Unsaved = defaultdict(dict)
         saved_at = time.monotonic()
         try:
             for position, outcome in self._extractor.extract(jobs):
                 video = videos[position]
                 self._bar.advance()
-                if not isinstance(outcome, Failed) and not inventory.digests.is_unchanged(
-                    video.path
-                ):
+                if not (isinstance(outcome, Failed) or inventory.digests.is_unchanged(video.path)):
                     outcome = Failed("the file changed after it was scanned")
                 if isinstance(outcome, Failed):
                     inventory.failure_log.record(video, outcome.reason)
@@ -70,6 +62,8 @@ class FeatureStage:
                         "arithmetic": rows.arithmetic,
                         "device": self._device_type,
                     }
+                    if rows.fine_tuned_classes:
+                        attributes[FINE_TUNED] = rows.fine_tuned_classes
                     unsaved[name][video.digest] = VideoRows(rows.features, rows.times, attributes)
                 self._note_speed(outcome.duration)
                 if time.monotonic() - saved_at > SHARD_SECONDS or size_of(unsaved) > SHARD_BYTES:

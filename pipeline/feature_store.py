@@ -1,10 +1,12 @@
 """Feature rows on disk: immutable HDF5 shards, and an index of links that plain h5py follows."""
 
 import json
+import math
 import os
 import secrets
 import time
 from collections.abc import Iterable, Mapping
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,11 +21,16 @@ from pipeline.files import check_format, replacing
 from pipeline.identity import key_of
 
 SHARD_FORMAT = 1
-LIBRARIES = "avsd-pipeline", "av", "h5py", "numpy", "openvino", "soxr", "torch"
+SHARD_BYTES = 256 * 2**20
+FINE_TUNED = "fine_tuned_classes"
+LIBRARIES = (
+    *("avsd-pipeline", "av", "decord", "h5py", "numpy", "opencv-contrib-python-headless"),
+    *("openvino", "pytorchvideo", "soxr", "torch", "torchvision"),
+)
 
 
 class VideoRows(NamedTuple):
-    features: NDArray[np.float32]  # [rows, width]
+    features: NDArray[Any]  # [rows, width], or more axes
     times: NDArray[np.float64]  # [rows, 2]
     attributes: dict[str, Any]
 
@@ -33,14 +40,21 @@ class RowsOnDisk(NamedTuple):
 
     shard: Path
     offset: int
-    shape: tuple[int, int]
+    rows: int
+    row_shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
+    @property
+    def width(self) -> int:
+        return math.prod(self.row_shape)
+
     def read(self) -> NDArray[Any]:
-        count = self.shape[0] * self.shape[1]
-        return np.fromfile(self.shard, self.dtype, count, offset=self.offset).reshape(self.shape)
+        """[rows, width]"""
+        values = np.fromfile(self.shard, self.dtype, self.rows * self.width, offset=self.offset)
+        return values.reshape(self.rows, self.width)
 
 
+@cache
 def library_versions() -> dict[str, str]:
     found = (package for name in LIBRARIES for package in metadata.distributions(name=name))
     return {package.name: package.version for package in found}
@@ -88,6 +102,8 @@ class FeatureStore:
                 group = shard.create_group(digest)
                 group["features"], group["times"] = rows.features, rows.times
                 group.attrs.update(rows.attributes, video_sha256=digest)
+                if FINE_TUNED in rows.attributes:
+                    shard.attrs[FINE_TUNED] = rows.attributes[FINE_TUNED]
         self._listed.add(name)
         self._shard_of.update(dict.fromkeys(videos, name))
 
@@ -100,17 +116,19 @@ class FeatureStore:
             with open_stored(path := self._folder / name) as shard:
                 for digest in held:
                     rows = shard[digest]["features"]
-                    places[digest] = RowsOnDisk(path, rows.id.get_offset(), rows.shape, rows.dtype)
+                    offset = rows.id.get_offset()
+                    places[digest] = RowsOnDisk(path, offset, len(rows), rows.shape[1:], rows.dtype)
         return places
 
     def write_index(self, videos: Mapping[str, str]) -> None:
         """Links each of `videos` (digests by id) that is stored."""
         links = self._links(videos)
-        folder = os.path.relpath(
-            self._folder, self.index_path.parent
-        )  # so the work folder can move
+        folder = os.path.relpath(self._folder, self.index_path.parent)  # the work folder may move
         with replacing(self.index_path) as partial, self._create(partial) as index:
             index.attrs["identity"] = key_of(self.feature.key, links)
+            if links:  # the shards know which libraries really made the rows
+                with open_stored(self._folder / max(links.values())[0]) as newest:
+                    index.attrs.update(newest.attrs)
             for video_id, (shard, digest) in links.items():
                 index[video_id] = h5py.ExternalLink(f"{folder}/{shard}", digest)
 
@@ -138,7 +156,8 @@ class FeatureStore:
         file.attrs.update(
             format_version=SHARD_FORMAT,
             recipe=json.dumps(self.feature.settings),
-            weights_sha256=self.feature.weights_digest,
+            weights_sha256=self.feature.settings.get("weights", ""),
+            weights_origin=json.dumps(self.feature.origins),
             untrained=self.feature.is_untrained,
             libraries=json.dumps(library_versions()),
         )

@@ -1,58 +1,76 @@
 """A feature: a recipe bound to the content of its weights, and so to an identity."""
 
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from extractors.recipes import UNTRAINED, Precision, Recipe
+from extractors.recipes import Precision, Recipe
+from extractors.weights.published import UNTRAINED, Published
+from pipeline import weights_cache
 from pipeline.errors import InputError
 from pipeline.identity import FileDigests, key_of
+
+NOT_DOWNLOADED = "not downloaded"
 
 
 @dataclass(frozen=True)
 class Feature:
     name: str
-    recipe: Recipe
-    weights_digest: str  # a SHA-256, or "untrained"
-    precision: Precision
+    settings: dict[str, Any]  # all that decides the rows, as stored beside them
+    recipe: Recipe | None = None  # None: the rows were made elsewhere
+    origins: dict[str, str] = field(default_factory=dict)  # of the weights, by their key
 
     @property
     def is_untrained(self) -> bool:
-        return self.weights_digest == UNTRAINED
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """All that decides the rows, as stored beside them."""
-        return {
-            "extractor": self.recipe.extractor,
-            "version": self.recipe.version,
-            **self.recipe.model_dump(),
-            "weights": self.weights_digest,
-            "precision": self.precision,
-        }
+        return self.recipe is not None and self.recipe.is_untrained
 
     @cached_property
     def key(self) -> str:
         return key_of(self.settings)
 
 
-def weights_folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("AVSD_WEIGHTS") or cache / "avsd-pipeline" / "weights")
+class Weights(NamedTuple):
+    path: str
+    digest: str
+    origin: str
 
 
-def bind(name: str, recipe: Recipe, precision: Precision, digests: FileDigests) -> Feature:
-    if recipe.weights == UNTRAINED:
-        return Feature(name, recipe, UNTRAINED, precision)
-    file_name, address = recipe.published
-    path = weights_folder() / file_name if recipe.weights is None else Path(recipe.weights)
-    (digest,) = digests.of([path])
-    if digest is None:
+def imported(name: str) -> Feature:
+    return Feature(name, {"extractor": "imported", "version": 1})
+
+
+def bind(
+    name: str, recipe: Recipe, precision: Precision, digests: FileDigests, *, download: bool
+) -> Feature:
+    files = {}
+    for key, published in recipe.weight_files().items():
+        if (given := getattr(recipe, key)) == UNTRAINED:
+            files[key] = Weights(UNTRAINED, UNTRAINED, UNTRAINED)
+        elif given is None:
+            files[key] = default_weights(published, digests, download=download)
+        elif digest := digests.of([Path(given)])[0]:
+            files[key] = Weights(given, digest, f"named by the user: {Path(given).name}")
+        else:
+            advice = "Give a file; `avsd weights import` converts TF-Hub modules."
+            raise InputError(f"features.{name}.{key}: {given} cannot be read. {advice}")
+    settings = {"extractor": recipe.extractor, "version": recipe.version, **recipe.model_dump()}
+    return Feature(
+        name,
+        settings | {key: file.digest for key, file in files.items()} | {"precision": precision},
+        recipe.model_copy(update={key: file.path for key, file in files.items()}),
+        {key: file.origin for key, file in files.items()},
+    )
+
+
+def default_weights(published: Published, digests: FileDigests, *, download: bool) -> Weights:
+    cached = weights_cache.lookup(published.name)
+    if cached is None and not download:
+        return Weights("", NOT_DOWNLOADED, NOT_DOWNLOADED)
+    cached = cached or weights_cache.fetch(published)
+    if digests.of([cached.path]) != [cached.sha256]:
         raise InputError(
-            f"the weights of {name} cannot be read at {path}. Get {file_name} from {address} and "
-            f"put it there, or give its path as features.{name}.weights. For a trial with "
-            f'meaningless features, set that key to "{UNTRAINED}".'
+            f"{cached.path} is damaged. Run `avsd weights fetch {published.name}`, "
+            "or import the file again."
         )
-    return Feature(name, recipe.model_copy(update={"weights": str(path)}), digest, precision)
+    return Weights(str(cached.path), cached.sha256, cached.origin)

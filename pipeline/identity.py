@@ -31,6 +31,8 @@ def stamp_of(path: Path) -> Stamp | None:
 
 
 def sha256(path: Path) -> str | None:
+    if not path.is_file():  # opening a named pipe would wait for ever
+        return None
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -8,31 +8,38 @@ from pathlib import Path
 from pipeline.artifacts import changes
 from pipeline.config import Config
 from pipeline.corpus import VideoFile, read_video_list, scan, write_video_list
-from pipeline.errors import StageError, counted, some
+from pipeline.errors import InputError, counted
 from pipeline.failures import Failure, FailureLog
 from pipeline.feature_store import FeatureStore, RowsOnDisk
-from pipeline.features import bind
+from pipeline.features import NOT_DOWNLOADED, bind, imported
 from pipeline.identity import FileDigests
 
 BUCKET_VIDEOS = 256
+NPY = frozenset({"npy"})
 
 
 class Inventory:
-    def __init__(self, config: Config, started_ns: int, *, rescan: bool, redo: bool) -> None:
+    def __init__(
+        self, config: Config, started_ns: int, *, rescan: bool, redo: bool, download: bool
+    ) -> None:
         self.config = config
         self.started_ns = started_ns
         self.redo = redo
         self.digests = FileDigests(config.workdir, trust_cache=not rescan)
         self.failure_log = FailureLog(config.workdir)
-        self.stores = {
-            name: FeatureStore(
-                config.workdir,
-                bind(name, recipe, config.precision, self.digests),
-                since_ns=started_ns if redo else 0,
-            )
-            for name, recipe in config.recipes.items()
+        self.videos = scan(config.data.videos, self.digests) if config.recipes else {}
+        # What each feature's rows are made from, by video id: the videos, or .npy files.
+        self.sources = dict.fromkeys(config.recipes, self.videos) | {
+            name: scan(folders, self.digests, NPY) for name, folders in config.imports.items()
         }
-        self.videos = scan(config.data.videos, self.digests) if self.stores else {}
+        features = [
+            bind(name, recipe, config.precision, self.digests, download=download)
+            for name, recipe in config.recipes.items()
+        ]
+        self.stores = {
+            feature.name: FeatureStore(config.workdir, feature, since_ns=started_ns if redo else 0)
+            for feature in (*features, *map(imported, config.imports))
+        }
 
     @property
     def list_path(self) -> Path:
@@ -66,68 +73,95 @@ class Inventory:
         return buckets
 
     def lacking(self, video: VideoFile) -> list[str]:
-        return [name for name, store in self.stores.items() if not store.has(video.digest)]
+        return [name for name in self.config.recipes if not self.stores[name].has(video.digest)]
 
-    def without(self, name: str) -> list[str]:
-        """The ids of the videos that lack one feature."""
-        return [v.id for v in self.videos.values() if not self.stores[name].has(v.digest)]
+    def without(self, name: str) -> list[VideoFile]:
+        """The sources whose rows of one feature are not stored."""
+        store = self.stores[name]
+        return [file for file in self.sources[name].values() if not store.has(file.digest)]
 
-    def to_try(self, videos: Iterable[VideoFile]) -> list[VideoFile]:
-        """Those that lack a feature and have not already failed in this run."""
-        incomplete = [video for video in videos if self.lacking(video)]
-        failed = self.failure_log.reasons(self.started_ns) if incomplete else {}
-        return [video for video in incomplete if video.digest not in failed]
+    def to_extract(self, videos: Iterable[VideoFile]) -> list[VideoFile]:
+        return self._untried([video for video in videos if self.lacking(video)])
+
+    def to_import(self, name: str) -> list[VideoFile]:
+        return self._untried(self.without(name))
+
+    def _untried(self, files: list[VideoFile]) -> list[VideoFile]:
+        """Each content once, without those that have already failed in this run."""
+        failed = self.failure_log.reasons(self.started_ns) if files else {}
+        return list({file.digest: file for file in files if file.digest not in failed}.values())
+
+    def failed(self, name: str) -> list[VideoFile]:
+        """Those that lack a feature because their latest try failed."""
+        lacking = self.without(name)
+        reasons = self.failure_log.reasons() if lacking else {}
+        return [file for file in lacking if file.digest in reasons]
 
     def feature_reason(self, name: str) -> str | None:
-        store = self.stores[name]
-        lacking = self.without(name)
-        changed = changes(store.indexed_settings(), store.feature.settings)
+        store, lacking = self.stores[name], len(self.without(name))
+        settings = store.feature.settings
+        changed = changes(store.indexed_settings(), settings)
         if not lacking:
-            if store.index_is_current(self.listed()):
+            if store.index_is_current(self.to_show(name)):
                 return None
             return ", ".join([*changed, "the rows are stored, and only the index changes"])
-        failed_before = self.failure_log.reasons()
-        retried = sum(self.videos[video_id].digest in failed_before for video_id in lacking)
-        causes = ["forced"] if self.redo else changed or ["not extracted yet"]
-        again = f" ({retried:,} failed before)" if retried else ""
-        return ", ".join([*causes, counted(len(lacking), "video")]) + again
+        if NOT_DOWNLOADED in settings.values():
+            changed = ["the weights will be downloaded"]
+        not_yet = "not extracted yet" if name in self.config.recipes else "not imported yet"
+        causes = ["forced"] if self.redo else changed or [not_yet]
+        again = f" ({count:,} failed before)" if (count := len(self.failed(name))) else ""
+        return ", ".join([*causes, counted(lacking, "video")]) + again
 
     def own_failures(self) -> list[Failure]:
-        reasons = self.failure_log.reasons()
-        return [
-            Failure(video.id, str(video.path), reasons[video.digest])
-            for video in self.videos.values()
-            if video.digest in reasons and self.lacking(video)
-        ]
+        files = {file for name in self.stores for file in self.failed(name)}
+        reasons = self.failure_log.reasons() if files else {}
+        return sorted(Failure(file.id, str(file.path), reasons[file.digest]) for file in files)
 
     def failures(self) -> list[Failure]:
         """With those of earlier `avsd extract` calls on other videos."""
         others = self.listed().keys() - self.videos.keys()
-        earlier = [each for each in self.failure_log.shown() if each.video_id in others]
-        return sorted(earlier + self.own_failures())
+        earlier = {
+            each
+            for each in self.failure_log.shown()
+            if each.video_id in others and not each.path.lower().endswith(".npy")
+        }
+        return sorted(earlier.union(self.own_failures()))
 
-    def is_shown(self) -> bool:
-        listed = self.listed()
+    def to_show(self, name: str) -> dict[str, str]:
+        if name in self.config.recipes:
+            return self.listed()
+        return {file.id: file.digest for file in self.sources[name].values()}
+
+    def is_settled(self, name: str) -> bool:
+        """Whether the index shows these settings, for every video but those that failed."""
+        is_current = self.stores[name].index_is_current(self.to_show(name))
+        return is_current and len(self.without(name)) == len(self.failed(name))
+
+    def is_done(self) -> bool:
         return (
-            all(store.index_is_current(listed) for store in self.stores.values())
+            not self.to_extract(self.videos.values())
+            and not any(map(self.to_import, self.config.imports))
+            and all(map(self.is_settled, self.stores))
             and self.failure_log.view.exists()
             and self.failure_log.shown() == self.failures()
         )
 
     def show(self) -> None:
-        listed = self.listed()
-        for store in self.stores.values():
+        for name, store in self.stores.items():
             store.refresh()
-            if not store.index_is_current(listed):
-                store.write_index(listed)
+            if not store.index_is_current(videos := self.to_show(name)):
+                if name in self.config.imports:
+                    self.locate(name, videos)  # checks their shapes
+                store.write_index(videos)
         self.failure_log.show(self.failures())
 
     def locate(self, name: str, video_ids: Iterable[str]) -> dict[str, RowsOnDisk]:
-        store = self.stores[name]
-        digests = {video_id: self.videos[video_id].digest for video_id in video_ids}
-        if failed := [video_id for video_id, digest in digests.items() if not store.has(digest)]:
-            raise StageError(
-                f"{name} is missing for {some(failed)}. {self.failure_log.view} says why."
-            )
-        places = store.locate(set(digests.values()))
-        return {video_id: places[digest] for video_id, digest in digests.items()}
+        """For those of the videos whose rows are stored."""
+        store, sources = self.stores[name], self.sources[name]
+        files = [sources[v] for v in video_ids if v in sources and store.has(sources[v].digest)]
+        places = store.locate({file.digest for file in files})
+        kinds = {places[file.digest].row_shape: file.path for file in files}
+        if len(kinds) > 1:
+            told = (f"{list(shape)} in {path}" for shape, path in kinds.items())
+            raise InputError(f"the rows of {name} differ in shape: {', '.join(told)}")
+        return {file.id: places[file.digest] for file in files}

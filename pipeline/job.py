@@ -20,6 +20,8 @@ from pipeline.vocabulary import VOCABULARY_FILE
 
 WEIGHTS_FILE, TRAINING_FILE = "model.safetensors", "training.json"
 ANSWERS_FILE, SCORES_FILE, REPORT_FILE = "answers.json", "scores.json", "report.html"
+MISSING_SHOWN = 100
+SKIP_ADVICE = "To go on without them, set data.skip_missing_videos = true."
 
 
 def split_of(test: str) -> str:
@@ -27,7 +29,10 @@ def split_of(test: str) -> str:
 
 
 class Job:
-    def __init__(self, config: Config, started_ns: int, force: Stage | None = None) -> None:
+    def __init__(
+        self, config: Config, started_ns: int, force: Stage | None = None, *, download: bool = True
+    ) -> None:
+        self._download = download
         self.config = config
         self.started_ns = started_ns
         self.force = force
@@ -39,15 +44,20 @@ class Job:
 
     @cached_property
     def inventory(self) -> Inventory:
-        redo = self.force in ("scan", "features")
-        return Inventory(self.config, self.started_ns, rescan=self.force == "scan", redo=redo)
+        return Inventory(
+            self.config,
+            self.started_ns,
+            rescan=self.force == "scan",
+            redo=self.force in ("scan", "features"),
+            download=self._download,
+        )
 
     @cached_property
     def splits(self) -> dict[str, Path]:
         data, tests = self.config.data, self.config.tests
         files = {"train": data.train, "valid": data.valid}
         files |= {split_of(name): test.dialogs for name, test in tests.items()}
-        return {split: path for split, path in files.items() if path and self.config.models}
+        return {split: path for split, path in files.items() if path}
 
     @property
     def answered(self) -> list[tuple[str, str]]:
@@ -150,7 +160,13 @@ class Job:
     def report(self) -> Artifact:
         inventory = self.inventory
         features = {name: store.feature.key for name, store in inventory.stores.items()}
-        digests = {video.id: video.digest for video in inventory.videos.values()}
+        digests = [
+            {file.id: file.digest for file in files.values()}
+            for files in (
+                inventory.videos,
+                *map(inventory.sources.__getitem__, self.config.imports),
+            )
+        ]
         inputs: dict[str, Artifact | str] = {
             "the features": key_of(features, digests),
             "the failed videos": key_of([f.video_id for f in inventory.own_failures()]),
@@ -169,18 +185,25 @@ class Job:
 
     def _rows_identity(self, model: str, splits: Sequence[str]) -> str:
         """Only the videos that these dialogs are about count."""
-        names = self.config.models[model].features
-        if not names:
-            return "none"
-        videos = self.inventory.videos
-        for split in splits:
-            if absent := [name for name in self.video_ids(split) if name not in videos]:
-                raise InputError(
-                    f"{self.splits[split]} is about {counted(len(absent), 'video')} "
-                    f"missing from data.videos: {some(absent)}"
-                )
-        digests = [videos[name].digest for split in splits for name in self.video_ids(split)]
-        return key_of([self.inventory.stores[name].feature.key for name in names], digests)
+        skip, parts = self.config.data.skip_missing_videos, []
+        for name in self.config.models[model].features:
+            files = self.inventory.sources[name]
+            failed = {file.id for file in self.inventory.failed(name)} if skip else set()
+            for split in splits:
+                videos = self.video_ids(split)
+                if not skip and (absent := [video for video in videos if video not in files]):
+                    where = (
+                        "data.videos" if name in self.config.recipes else f"features.{name}.from"
+                    )
+                    raise InputError(
+                        f"{self.splits[split]} is about {counted(len(absent), 'video')} missing "
+                        f"from {where}: {some(absent, MISSING_SHOWN)}. {SKIP_ADVICE}"
+                    )
+                digests = [
+                    files[v].digest if v in files and v not in failed else "" for v in videos
+                ]
+                parts.append((self.inventory.stores[name].feature.key, digests))
+        return key_of(parts)
 
     def _artifact(
         self,

@@ -7,15 +7,23 @@ import torch
 
 from models.mtn import MTN
 from models.search import beam_search
-from pipeline.batches import Examples
+from pipeline.batches import Examples, Located
 from pipeline.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from pipeline.devices import pick_device
 from pipeline.dialogs import with_answers
-from pipeline.errors import InputError
+from pipeline.errors import InputError, StageError, counted, some
 from pipeline.files import write_json
-from pipeline.job import ANSWERS_FILE, TRAINING_FILE, WEIGHTS_FILE, Job, split_of
-from pipeline.progress import Bar
-from pipeline.scoring.metrics import UNTRAINED_KEY
+from pipeline.job import (
+    ANSWERS_FILE,
+    MISSING_SHOWN,
+    SKIP_ADVICE,
+    TRAINING_FILE,
+    WEIGHTS_FILE,
+    Job,
+    split_of,
+)
+from pipeline.progress import Bar, say
+from pipeline.scoring.metrics import MISSING_KEY, UNTRAINED_KEY
 from pipeline.tokens import TOKENS_FILE, TokenizedSplit
 from pipeline.training import Trainer
 from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
@@ -23,31 +31,50 @@ from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
 SEARCH_BATCH = {"cpu": 64, "cuda": 256}
 
 
-def examples(job: Job, model: str, split: str, *, last_turns: bool = False) -> Examples:
-    settings = job.config.models[model]
+def located(job: Job, feature: str) -> Located:
+    videos = {video for split in job.splits for video in job.video_ids(split)}
+    if not (places := job.inventory.locate(feature, videos)):
+        raise StageError(f"no video of the dialogs has {feature}")
+    return Located(next(iter(places.values())).width, places)
+
+
+def examples(
+    job: Job, model: str, features: list[Located], split: str, *, last_turns: bool = False
+) -> Examples:
     tokens = TokenizedSplit.load(job.tokens(split).folder / TOKENS_FILE)
-    features = [job.inventory.locate(name, tokens.video_ids) for name in settings.features]
-    found = Examples(tokens, settings, features, last_turns=last_turns)
+    found = Examples(tokens, job.config.models[model], features, last_turns=last_turns)
+    if missing := found.missing_videos:
+        told = (
+            f"{model} has no features for {counted(len(missing), 'video')} of {job.splits[split]}"
+        )
+        if not job.config.data.skip_missing_videos:
+            why = f"{job.inventory.failure_log.view} says why"
+            raise StageError(f"{told}: {some(missing, MISSING_SHOWN)}. {why}. {SKIP_ADVICE}")
+        say(f"{told}: {'answering from the text' if last_turns else 'skipping them'}.", "yellow")
     if not found:
-        raise InputError(f"{job.splits[split]} has no answer to learn from: all are undisclosed")
+        raise InputError(f"{job.splits[split]} has no answer to learn from")
     return found
 
 
-def untrained_notice(job: Job, model: str) -> dict[str, Any]:
-    names = job.untrained_features(model)
-    return {UNTRAINED_KEY: names} if names else {}
+def notices(job: Job, model: str, *used: Examples) -> dict[str, Any]:
+    missing = sorted({video for each in used for video in each.missing_videos})
+    found = {UNTRAINED_KEY: job.untrained_features(model), MISSING_KEY: missing}
+    return {key: names for key, names in found.items() if names}
 
 
 def train(job: Job, name: str, folder: Path) -> None:
     settings = job.config.models[name]
-    train_examples, valid_examples = examples(job, name, "train"), examples(job, name, "valid")
+    features = [located(job, feature) for feature in settings.features]
+    train_examples, valid_examples = (examples(job, name, features, s) for s in ("train", "valid"))
     vocabulary = Vocabulary.load(job.vocabulary().folder / VOCABULARY_FILE)
-    features = [job.inventory.stores[feature].feature for feature in settings.features]
     torch.manual_seed(settings.seed)
-    model = MTN(settings, len(vocabulary), [feature.recipe.width for feature in features])
+    model = MTN(settings, len(vocabulary), [feature.width for feature in features])
     trainer = Trainer(model, pick_device(job.config.device))
     epochs = trainer.fit(train_examples, valid_examples, f"train {name}")
-    recipes = [{"width": feature.recipe.width, "recipe": feature.settings} for feature in features]
+    recipes = [
+        {"width": rows.width, "recipe": job.inventory.stores[feature].feature.settings}
+        for feature, rows in zip(settings.features, features, strict=True)
+    ]
     save_checkpoint(folder / WEIGHTS_FILE, Checkpoint(model, vocabulary, recipes))
     log = {
         "settings": settings.model_dump(),
@@ -55,13 +82,14 @@ def train(job: Job, name: str, folder: Path) -> None:
         "best_epoch": min(epochs, key=lambda epoch: epoch.valid_loss).number,
         "epochs": [epoch._asdict() for epoch in epochs],
     }
-    write_json(folder / TRAINING_FILE, log | untrained_notice(job, name))
+    write_json(folder / TRAINING_FILE, log | notices(job, name, train_examples, valid_examples))
 
 
 def generate(job: Job, name: str, test: str, folder: Path) -> None:
     device = pick_device(job.config.device)
     model, vocabulary, _ = load_checkpoint(job.checkpoint(name).folder / WEIGHTS_FILE, device)
-    questions = examples(job, name, split_of(test), last_turns=True)
+    features = [located(job, feature) for feature in job.config.models[name].features]
+    questions = examples(job, name, features, split_of(test), last_turns=True)
     answers = [""] * len(questions)
     with Bar(f"generate {name}/{test}", len(questions), "answers") as bar:
         for indices in questions.sorted_batches(SEARCH_BATCH[device.type]):
@@ -70,4 +98,4 @@ def generate(job: Job, name: str, test: str, folder: Path) -> None:
                 answers[index] = vocabulary.decode(tokens)
             bar.advance(len(indices))
     dialogs = with_answers(job.dialogs(split_of(test)), answers)
-    write_json(folder / ANSWERS_FILE, untrained_notice(job, name) | {"dialogs": dialogs})
+    write_json(folder / ANSWERS_FILE, notices(job, name, questions) | {"dialogs": dialogs})

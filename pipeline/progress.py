@@ -59,7 +59,14 @@ class Bar:
             self._display.stop()
         self._log()
 
-    def advance(self, amount: int = 1) -> None:
+    @property
+    def completed(self) -> float:
+        return self._display.tasks[0].completed
+
+    def resize(self, total: float) -> None:
+        self._display.update(self._id, total=total)
+
+    def advance(self, amount: float = 1) -> None:
         self._display.advance(self._id, amount)
         if not console.is_terminal and time.monotonic() - self._logged_at > LOG_LINE_SECONDS:
             self._log()

@@ -30,7 +30,7 @@ def write_report(job: Job, folder: Path) -> None:
         metrics=METRICS,
         scores=all_scores(job),
         features=[
-            (store.feature, len(inventory.videos) - len(inventory.without(name)))
+            (store.feature, len(inventory.sources[name]) - len(inventory.without(name)))
             for name, store in inventory.stores.items()
         ],
         failures=inventory.own_failures(),

@@ -12,6 +12,7 @@ PARITY = Path(__file__).parent / "parity"
 MANIFESTS = {
     "resnext101": "resnext101_kinetics_hara",
     "i3d_rgb": "i3d_rgb_piergiaj",
+    "i3d_flow": "i3d_flow_piergiaj",
     "vggish": "vggish_torchvggish",
 }
 

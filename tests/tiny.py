@@ -1,8 +1,11 @@
 """Extractors with one small layer, for tests of everything around the networks."""
 
+from typing import ClassVar
+
 from torch import nn
 
-from extractors.recipes import ClipRecipe, Published, VGGishRecipe
+from extractors.recipes import ClipRecipe, FlowRecipe, VGGishRecipe
+from extractors.weights.published import Published
 
 
 class OneLayer(nn.Module):
@@ -16,23 +19,45 @@ class OneLayer(nn.Module):
 
 class TinyRecipe(ClipRecipe):
     extractor = "tiny"
-    width = short_side = crop = 8
-    published = Published("tiny.pt", "the tests")
-    cpu_batch = cuda_batch = 3
+    row_shape: ClassVar = (8,)
+    short_side = crop = 8
+    published = Published("tiny", ("layer.bias", (8,)), ())
+    cpu_batch, cuda_frames = 3, 48
     pixel_mean = (127.5, 127.5, 127.5)
     pixel_scale = 1 / 127.5
 
     weights: str | None = "untrained"
 
     def network(self):
-        return OneLayer(3 * self.window * self.crop**2, self.width)
+        return OneLayer(3 * self.window * self.crop**2, 8)
 
 
 class TinyAudioRecipe(VGGishRecipe):
     extractor = "tiny_audio"
-    width = 4
+    row_shape: ClassVar = (4,)
 
     weights: str | None = "untrained"
 
     def network(self):
-        return OneLayer(96 * 64, self.width)
+        return OneLayer(96 * 64, 4)
+
+
+class TinyFlowRecipe(FlowRecipe):
+    """Its rows are its input."""
+
+    extractor = "tiny_flow"
+    short_side, crop = 48, 32
+
+    weights: str | None = "untrained"
+
+    @property
+    def row_shape(self):
+        return 2, self.window, self.crop, self.crop
+
+    def network(self):
+        return Unchanged()
+
+
+class Unchanged(nn.Module):
+    def forward(self, x):
+        return x.flatten(1)

@@ -33,8 +33,11 @@ class Current(luigi.Target):
 
 
 @lru_cache(maxsize=1)
-def open_job(config: str, overrides: tuple[str, ...], force: Stage | None, started_ns: int) -> Job:
-    return Job(load_config(Path(config) if config else None, overrides), started_ns, force)
+def open_job(
+    config: str, overrides: tuple[str, ...], force: Stage | None, started_ns: int, offline: bool
+) -> Job:
+    settings = load_config(Path(config) if config else None, overrides)
+    return Job(settings, started_ns, force, download=not offline)
 
 
 class JobTask(luigi.Task):
@@ -43,10 +46,13 @@ class JobTask(luigi.Task):
     force = luigi.ChoiceParameter(default="", choices=["", *STAGES], description="a stage to redo")
     # Forced outputs and failed videos count as done only from this time on.
     started_ns = luigi.IntParameter(default=time.time_ns(), significant=False)
+    offline = luigi.BoolParameter(significant=False, description="for planning: download nothing")
 
     @property
     def job(self) -> Job:
-        return open_job(self.config, self.overrides, self.force or None, self.started_ns)
+        return open_job(
+            self.config, self.overrides, self.force or None, self.started_ns, self.offline
+        )
 
     def steps(self) -> Iterator[Step]:
         """What this task itself would do, and why."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from extractors.errors import WeightsError
+from extractors.errors import SetupError
 from pipeline.errors import InputError, StageError
 from pipeline.names import Protocol, Stage
 
@@ -18,6 +18,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+weights = typer.Typer(
+    help="Prepare the networks' weights, as for an offline machine.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+app.add_typer(weights, name="weights")
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The job's TOML file.")]
 Overrides = Annotated[
@@ -26,6 +32,7 @@ Overrides = Annotated[
 ]
 Until = Annotated[Stage, typer.Option(help="Stop after this stage.")]
 Force = Annotated[Stage | None, typer.Option(help="Redo this stage and all that depend on it.")]
+Workdir = Annotated[Path, typer.Option(metavar="DIR", help="Where the features go.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
@@ -58,23 +65,79 @@ def plan(
     """Say what `run` would do, and why."""
     from workflows import commands
 
-    commands.plan(commands.goal_of(config, overrides or [], until, force), as_json=as_json)
+    commands.plan(
+        commands.goal_of(config, overrides or [], until, force, offline=True), as_json=as_json
+    )
 
 
 @app.command()
 def extract(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Videos or folders.")],
-    workdir: Annotated[Path, typer.Option(metavar="DIR", help="Where the features go.")] = Path(
-        "work"
-    ),
+    workdir: Workdir = Path("work"),
     features: Annotated[str, typer.Option(metavar="A,B")] = "resnext101,i3d_rgb,vggish",
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Extract features from any videos, with no config."""
-    from workflows import commands
+    from workflows import feature_commands
 
-    commands.extract(paths, workdir, features, overrides or [], as_json=as_json)
+    feature_commands.extract(paths, workdir, features, overrides or [], as_json=as_json)
+
+
+@app.command()
+def export(
+    source: Annotated[Path, typer.Argument(help="A config, or a work folder.")],
+    target: Annotated[Path, typer.Argument(help="The folder to write to.")],
+    features: Annotated[str | None, typer.Option(metavar="A,B", help="Default: all.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace other files.")] = False,
+) -> None:
+    """Write features as FEATURE/ID.npy, with a config's test videos in FEATURE_testset/."""
+    from workflows import feature_commands
+
+    feature_commands.export(source, target, features, overwrite=overwrite)
+
+
+@app.command("import")
+def import_features(
+    folders: Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="With .npy files.")],
+    workdir: Workdir = Path("work"),
+    name: Annotated[str | None, typer.Option(help="Default: each folder's own name.")] = None,
+) -> None:
+    """Store features that were made elsewhere, from FEATURE/ID.npy and FEATURE_testset/."""
+    from workflows import feature_commands
+
+    feature_commands.import_features(folders, workdir, name)
+
+
+@weights.command("list")
+def list_weights() -> None:
+    """Show which default weights are here, and where each came from."""
+    from workflows import feature_commands
+
+    feature_commands.list_weights()
+
+
+@weights.command("fetch")
+def fetch_weights(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
+) -> None:
+    """Download default weights: those named, or ResNeXt, both I3Ds and VGGish."""
+    from workflows import feature_commands
+
+    feature_commands.fetch_weights(names or ["resnext101", "i3d_rgb", "i3d_flow", "vggish"])
+
+
+@weights.command("import")
+def import_weights(
+    source: Annotated[str, typer.Argument(help="A checkpoint, or a TF-Hub handle or folder.")],
+    to: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write it here, and keep the default.")
+    ] = None,
+) -> None:
+    """Make a publisher's checkpoint or TF-Hub module the default of its network."""
+    from workflows import feature_commands
+
+    feature_commands.import_weights(source, to)
 
 
 @app.command()
@@ -95,6 +158,6 @@ def score(
 def main() -> None:
     try:
         app()
-    except (InputError, WeightsError, StageError, OSError) as error:
+    except (InputError, SetupError, StageError, OSError) as error:
         print(f"avsd: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError | WeightsError) else 1)
+        sys.exit(2 if isinstance(error, InputError | SetupError) else 1)

@@ -10,8 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from extractors.recipes import UNTRAINED
-from pipeline.errors import InputError, StageError, counted
+from pipeline.errors import StageError, counted
 from pipeline.job import ANSWERS_FILE, Job
 from pipeline.names import Protocol, Stage
 from pipeline.progress import say
@@ -26,13 +25,19 @@ FAILURES_SHOWN = 10
 
 
 def goal_of(
-    config: Path | None, overrides: Sequence[str], until: Stage, force: Stage | None = None
+    config: Path | None,
+    overrides: Sequence[str],
+    until: Stage,
+    force: Stage | None = None,
+    *,
+    offline: bool = False,
 ) -> JobTask:
     return STAGE_TASKS[until](
         config=str(config or ""),
         overrides=list(overrides),
         force=force or "",
         started_ns=time.time_ns(),
+        offline=offline,
     )
 
 
@@ -49,7 +54,7 @@ def bring_up_to_date(goal: JobTask) -> None:
     config = goal.job.config
     config.workdir.mkdir(parents=True, exist_ok=True)
     steps = worker.plan(goal)
-    if names := [name for name, recipe in config.recipes.items() if recipe.weights == UNTRAINED]:
+    if names := [name for name, recipe in config.recipes.items() if recipe.is_untrained]:
         say(f"Untrained, random weights: {', '.join(names)}. Do not report the results.", "yellow")
     if not steps:
         say("Everything is up to date.")
@@ -81,34 +86,6 @@ def run(goal: JobTask, until: Stage) -> None:
     say(f"The outputs are in {job.config.workdir}")
     if until not in ("scan", "tokens"):
         check_videos(job)
-
-
-def extract(
-    paths: Sequence[Path], workdir: Path, names: str, overrides: Sequence[str], *, as_json: bool
-) -> None:
-    features = [name.strip() for name in names.split(",") if name.strip()]
-    if not features:
-        raise InputError("--features names no feature")
-    settings = {
-        "workdir": str(workdir),
-        "data.videos": list(map(str, paths)),
-        "extract.features": features,
-    }
-    given = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
-    goal = goal_of(None, [*given, *overrides], "features")
-    goal.job.config.workdir.mkdir(parents=True, exist_ok=True)  # so that the scan is cached
-    inventory = goal.job.inventory
-    lacking = {name: len(inventory.without(name)) for name in inventory.stores}
-    bring_up_to_date(goal)
-    extracted = {name: count - len(inventory.without(name)) for name, count in lacking.items()}
-    reused = {name: len(inventory.videos) - count for name, count in lacking.items()}
-    if as_json:
-        failed = {failure.video_id: failure.reason for failure in inventory.own_failures()}
-        print(json.dumps({"extracted": extracted, "reused": reused, "failed": failed}, indent=1))
-    else:
-        for name, store in inventory.stores.items():
-            print(f"{store.index_path}: {extracted[name]:,} extracted, {reused[name]:,} reused")
-    check_videos(goal.job)
 
 
 def score(result: Path, references: Path, protocol: Protocol | None, *, as_json: bool) -> None:

@@ -12,6 +12,7 @@ from pipeline.artifacts import Artifact
 from pipeline.extraction import FeatureStage
 from pipeline.job import split_of
 from pipeline.names import Stage
+from pipeline.npy_files import import_rows
 from pipeline.report import write_report
 from workflows.base import ArtifactTask, Current, JobTask, StageTask, Step
 
@@ -42,7 +43,7 @@ class ExtractBucket(JobTask):
 
     def output(self) -> Current:
         inventory = self.job.inventory
-        return Current(lambda: not inventory.to_try(inventory.buckets[self.bucket]))
+        return Current(lambda: not inventory.to_extract(inventory.buckets[self.bucket]))
 
     def run(self) -> None:
         ExtractBucket._stage = stage = self._stage or FeatureStage(self.job.inventory)
@@ -55,17 +56,26 @@ class ExtractBucket(JobTask):
             stage.close()
 
 
+class ImportFeature(JobTask):
+    feature = luigi.Parameter()
+
+    def output(self) -> Current:
+        return Current(lambda: not self.job.inventory.to_import(self.feature))
+
+    def run(self) -> None:
+        import_rows(self.job.inventory, self.feature)
+
+
 class IndexFeatures(JobTask):
     priority = 1  # finishing this frees the device before training starts
 
     def requires(self) -> list[luigi.Task]:
         buckets = (self.clone(ExtractBucket, bucket=b) for b in self.job.inventory.buckets)
-        return [self.clone(ListVideos), *buckets]
+        imports = (self.clone(ImportFeature, feature=name) for name in self.job.config.imports)
+        return [self.clone(Scan), *buckets, *imports]
 
     def output(self) -> Current:
-        inventory = self.job.inventory
-        videos = inventory.videos.values()
-        return Current(lambda: not inventory.to_try(videos) and inventory.is_shown())
+        return Current(self.job.inventory.is_done)
 
     def run(self) -> None:
         ExtractBucket.release()
@@ -104,6 +114,13 @@ class TokenizeSplit(ArtifactTask):
 
 class ModelTask(ArtifactTask):
     model = luigi.Parameter()
+
+    def complete(self) -> bool:
+        # Which videos are skipped is known only once each has had its try.
+        unsettled = self.job.config.data.skip_missing_videos and not all(
+            task.complete() for task in self.deps()
+        )
+        return not unsettled and super().complete()
 
     def inputs_of(self, *splits: str) -> list[luigi.Task]:
         features = (
@@ -164,13 +181,18 @@ class Scan(StageTask):
 
 class Features(StageTask):
     def requires(self) -> list[luigi.Task]:
-        return [self.clone(Scan), self.clone(IndexFeatures)] if self.job.config.recipes else []
+        config = self.job.config
+        return (
+            [self.clone(Scan), self.clone(IndexFeatures)]
+            if config.recipes or config.imports
+            else []
+        )
 
 
 class Tokens(StageTask):
     def requires(self) -> list[luigi.Task]:
         splits = [self.clone(TokenizeSplit, split=split) for split in self.job.splits]
-        return [self.clone(CountWords), *splits] if splits else []
+        return [self.clone(CountWords), *splits] if self.job.config.models else []
 
 
 class Train(StageTask):

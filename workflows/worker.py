@@ -8,7 +8,7 @@ import luigi
 from luigi.scheduler import Scheduler
 from luigi.worker import Worker
 
-from extractors.errors import WeightsError
+from extractors.errors import SetupError
 from pipeline.errors import InputError, StageError
 from pipeline.names import STAGES
 from pipeline.progress import say
@@ -35,7 +35,7 @@ def execute(goal: JobTask) -> None:
     errors: list[Exception] = []
 
     def on_failure(task: JobTask, error: Exception) -> None:
-        expected = isinstance(error, InputError | StageError | WeightsError | OSError)
+        expected = isinstance(error, InputError | StageError | SetupError | OSError)
         message = str(error) if expected else "".join(traceback.format_exception(error))
         if message not in map(str, errors):  # every bucket meets the same bad weights
             say(f"{task.task_family} failed: {message}", "red")
@@ -54,7 +54,7 @@ def execute(goal: JobTask) -> None:
         ExtractBucket.release()
         for event in events:
             JobTask.remove_event_handler(event, on_failure)
-    if any(isinstance(error, InputError | WeightsError) for error in errors):
+    if any(isinstance(error, InputError | SetupError) for error in errors):
         raise InputError("the run stopped on bad input. Finished work is kept.")
     if errors or not goal.complete():
         raise StageError("the run did not finish. Finished work is kept.")

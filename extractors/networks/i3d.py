@@ -3,31 +3,38 @@
 import torch
 from torch import Tensor, nn
 
-from extractors.networks.resnext import KINETICS_CLASSES
+from extractors.networks import KINETICS_CLASSES
 
 Triple = tuple[int, int, int]
 
 
 class Unit(nn.Module):
-    """Convolution, batch norm and ReLU, with TensorFlow's SAME padding.
+    """Convolution, batch norm and ReLU, with TensorFlow's SAME padding."""
 
-    Every strided layer here meets even lengths, for which SAME pads one more after than before.
-    """
-
-    def __init__(self, channels: int, width: int, kernel: int = 1, stride: int = 1) -> None:
+    def __init__(self, channels: int, width: int, kernel: int = 1) -> None:
         super().__init__()
-        before, extra_after = divmod(kernel - stride, 2)
-        self.pad = nn.ZeroPad3d((0, extra_after) * 3) if extra_after else nn.Identity()
-        self.conv3d = nn.Conv3d(channels, width, kernel, stride, before, bias=False)
+        self.conv3d = nn.Conv3d(channels, width, kernel, padding=kernel // 2, bias=False)
         self.bn = nn.BatchNorm3d(width, eps=1e-3)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.relu_(self.bn(self.conv3d(self.pad(x))))
+        return torch.relu_(self.bn(self.conv3d(x)))
 
 
-def same_pool(kernel: Triple, stride: Triple) -> nn.MaxPool3d:
+class Stem(Unit):
+    """With stride 2, SAME pads an even length by 2 and 3, and an odd one by 3 and 3."""
+
+    def __init__(self, channels: int, frames: int) -> None:
+        super().__init__(channels, 64)
+        self.conv3d = nn.Conv3d(channels, 64, 7, stride=2, padding=2, bias=False)
+        self.pad = nn.ZeroPad3d((0, 1, 0, 1, frames % 2, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(self.pad(x))
+
+
+def same_pool(kernel: Triple, stride: Triple, odd_time: int = 0) -> nn.MaxPool3d:
     """On even lengths SAME pads only after, which is what rounding the output size up does."""
-    return nn.MaxPool3d(kernel, stride, ceil_mode=True)
+    return nn.MaxPool3d(kernel, stride, (odd_time, 0, 0), ceil_mode=True)
 
 
 class Mixed(nn.Module):
@@ -49,16 +56,19 @@ class Mixed(nn.Module):
 
 
 class InceptionI3D(nn.Module):
-    def __init__(self, channels: int = 3) -> None:
+    classifier_path = "logits.conv3d"
+
+    def __init__(self, channels: int, frames: int, *, pooled: bool) -> None:
         super().__init__()
-        self.Conv3d_1a_7x7 = Unit(channels, 64, 7, stride=2)
+        self.pooled = pooled
+        self.Conv3d_1a_7x7 = Stem(channels, frames)
         self.MaxPool3d_2a_3x3 = same_pool((1, 3, 3), (1, 2, 2))
         self.Conv3d_2b_1x1 = Unit(64, 64)
         self.Conv3d_2c_3x3 = Unit(64, 192, 3)
         self.MaxPool3d_3a_3x3 = same_pool((1, 3, 3), (1, 2, 2))
         self.Mixed_3b = Mixed(192, 64, 96, 128, 16, 32, 32)
         self.Mixed_3c = Mixed(256, 128, 128, 192, 32, 96, 64)
-        self.MaxPool3d_4a_3x3 = same_pool((3, 3, 3), (2, 2, 2))
+        self.MaxPool3d_4a_3x3 = same_pool((3, 3, 3), (2, 2, 2), odd_time=(frames + 1) // 2 % 2)
         self.Mixed_4b = Mixed(480, 192, 96, 208, 16, 48, 64)
         self.Mixed_4c = Mixed(512, 160, 112, 224, 24, 64, 64)
         self.Mixed_4d = Mixed(512, 128, 128, 256, 24, 64, 64)
@@ -67,17 +77,20 @@ class InceptionI3D(nn.Module):
         self.MaxPool3d_5a_2x2 = same_pool((2, 2, 2), (2, 2, 2))
         self.Mixed_5b = Mixed(832, 256, 160, 320, 32, 128, 128)
         self.Mixed_5c = Mixed(832, 384, 192, 384, 48, 128, 128)
+        self.AvgPool = nn.AvgPool3d((2, 7, 7), 1)
         self.logits = nn.ModuleDict({"conv3d": nn.Conv3d(1024, KINETICS_CLASSES, 1)})
 
     def forward(self, clips: Tensor) -> Tensor:
-        """[B, C, 16, 224, 224] -> [B, 2048]: Mixed_5c's two time steps, side by side."""
-        *layers, _classifier = self.children()
+        """[B, C, T, 224, 224] -> Mixed_5c's T / 8 time steps side by side, or pooled [B, 1024]"""
+        *layers, average, _classifier = self.children()
         x = clips
         for layer in layers:
             x = layer(x)
-        return x.mean((3, 4)).permute(0, 2, 1).flatten(1)  # from [B, 1024, 2, 7, 7]
+        if self.pooled:  # as the classifier sees it: the first and last steps count half
+            return average(x).mean((2, 3, 4))
+        return x.mean((3, 4)).permute(0, 2, 1).flatten(1)  # from [B, 1024, T / 8, 7, 7]
 
     def classify(self, rows: Tensor) -> Tensor:
-        """Feature rows [B, 2048] -> Kinetics-400 logits [B, 400]."""
-        pooled = rows.unflatten(1, (2, -1)).mean(1)
+        """Feature rows -> Kinetics-400 logits [B, 400]."""
+        pooled = rows.unflatten(1, (-1, 1024)).mean(1)
         return self.logits["conv3d"](pooled[:, :, None, None, None]).flatten(1)

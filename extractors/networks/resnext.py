@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from extractors.networks import KINETICS_CLASSES
+
 CARDINALITY = 32
-KINETICS_CLASSES = 400
 
 
 class Bottleneck(nn.Module):
@@ -34,8 +35,11 @@ def stage(channels: int, width: int, blocks: int, stride: int) -> nn.Sequential:
 
 
 class ResNeXt101(nn.Module):
-    def __init__(self) -> None:
+    classifier_path = "fc"
+
+    def __init__(self, *, pooled: bool) -> None:
         super().__init__()
+        self.pooled = pooled
         self.conv1 = nn.Conv3d(3, 64, 7, (1, 2, 2), 3, bias=False)
         self.bn1 = nn.BatchNorm3d(64)
         self.maxpool = nn.MaxPool3d(3, 2, 1)
@@ -46,7 +50,7 @@ class ResNeXt101(nn.Module):
         self.fc = nn.Linear(2048, KINETICS_CLASSES)
 
     def forward(self, clips: Tensor) -> Tensor:
-        """[B, 3, 16, 112, 112] -> [B, 2048]"""
+        """[B, 3, T, 112, 112] -> [B, 2048], or unpooled [B, 4 * 4 * 2048]"""
         x = self.maxpool(torch.relu_(self.bn1(self.conv1(clips))))
-        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))  # [B, 2048, 1, 4, 4]
-        return x.mean((2, 3, 4))
+        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))  # [B, 2048, T / 16, 4, 4]
+        return x.mean((2, 3, 4)) if self.pooled else x.mean((2,)).permute(0, 2, 3, 1).flatten(1)

@@ -20,7 +20,7 @@ from pipeline.scoring.ptb import tokenize
 from pipeline.scoring.references import References, last_answers
 
 METRICS = "Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr"
-UNTRAINED_KEY = "untrained_features"
+UNTRAINED_KEY, MISSING_KEY = "untrained_features", "missing_videos"
 # DSTC7's kit left the dot unescaped, so all its published scores lack the one-character words.
 STOP_WORDS = {
     "dstc7": re.compile(r"."),
@@ -97,6 +97,4 @@ def score_file(result: Path, references: References, protocol: Protocol | None) 
         "answers": len(answers),
         "references": max(map(len, wanted.values())),
     }
-    if UNTRAINED_KEY in content:
-        scores[UNTRAINED_KEY] = content[UNTRAINED_KEY]
-    return scores
+    return scores | {key: content[key] for key in (UNTRAINED_KEY, MISSING_KEY) if key in content}

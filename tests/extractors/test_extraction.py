@@ -7,8 +7,7 @@ import torch
 
 from extractors.decoder_pool import Failed, Job
 from extractors.extraction import Extractor
-from extractors.runtime import Hardware
-from extractors.weights import load_network
+from extractors.runtime import Hardware, network_of
 from tests.tiny import TinyAudioRecipe, TinyRecipe
 from tests.videos import scene, tone, windows, write_video
 
@@ -32,7 +31,7 @@ def test_batches_across_videos_give_each_video_its_own_rows(paths):
             for key, recipe in RECIPES.items():
                 rows, inputs = together[place].rows[key], windows(path, recipe)
                 stacked = torch.from_numpy(np.stack([window.data for window in inputs]))
-                expected = load_network(recipe)(recipe.sampler().input_layer()(stacked))
+                expected = network_of(recipe)(recipe.sampler().input_layer()(stacked))
                 np.testing.assert_allclose(rows.features, expected, atol=1e-3)
                 assert rows.times.tolist() == [[window.start, window.end] for window in inputs]
                 ((_, alone),) = extractor.extract([Job(path, {key: recipe})])
@@ -79,7 +78,7 @@ def test_an_abandoned_extraction_leaves_nothing_for_the_next(paths):
 
 
 def test_rows_that_are_not_finite_fail_the_video(paths, tmp_path):
-    state = load_network(TinyRecipe()).state_dict()
+    state = network_of(TinyRecipe()).state_dict()
     state["layer.bias"][0] = torch.inf
     torch.save(state, tmp_path / "w.pt")
     with Extractor(CPU, "fp32") as extractor:

@@ -9,8 +9,7 @@ from extractors.clips import resize
 from extractors.decoder_pool import Job
 from extractors.extraction import Extractor
 from extractors.recipes import RECIPES, I3DRecipe
-from extractors.runtime import Hardware, fold_batch_norms, relative_error
-from extractors.weights import load_network
+from extractors.runtime import Hardware, fold_batch_norms, network_of, relative_error
 from tests.checkpoints import PARITY
 
 EXPECTED = np.load(PARITY / "expected.npz")
@@ -27,11 +26,12 @@ def noise(*shape):
     [
         ("resnext101", 128, (3, 16, 112, 112)),
         ("i3d_rgb", 1, (3, 16, 224, 224)),
+        ("i3d_flow", 1, (2, 16, 224, 224)),
         ("vggish", 1, (1, 96, 64)),
     ],
 )
 def test_networks_match_before_and_after_folding(checkpoint, name, scale, shape):
-    network = load_network(RECIPES[name](weights=checkpoint(name)))
+    network = network_of(RECIPES[name](weights=checkpoint(name)))
     inputs = torch.from_numpy(scale * noise(1, *shape))
     assert relative_error(network(inputs).numpy(), EXPECTED[f"net_{name}"]) < 1e-4
     folded = fold_batch_norms(network)
@@ -64,7 +64,7 @@ def test_real_i3d_weights_match_and_recognise_weight_lifting(real):
     with Extractor(CPU, "auto") as extractor:
         rows = {place: video.rows[""].features for place, video in extractor.extract(jobs)}
     assert relative_error(rows[0], EXPECTED["clip_i3d_rgb_tfhub"]) < 0.025
-    logits = load_network(recipe).classify(torch.from_numpy(rows[1])).mean(0)
+    logits = network_of(recipe).classify(torch.from_numpy(rows[1])).mean(0)
     assert R3D_18_Weights.KINETICS400_V1.meta["categories"][logits.argmax()] == "clean and jerk"
 
 

@@ -9,8 +9,14 @@ from torch import nn
 from extractors import runtime
 from extractors.errors import WeightsError
 from extractors.recipes import I3DRecipe, VGGishRecipe
-from extractors.runtime import Hardware, TorchRunner, fold_batch_norms, load_runner, relative_error
-from extractors.weights import load_network
+from extractors.runtime import (
+    Hardware,
+    TorchRunner,
+    fold_batch_norms,
+    load_engine,
+    network_of,
+    relative_error,
+)
 from tests.tiny import TinyRecipe
 
 CPU = Hardware(torch.device("cpu"), 2)
@@ -20,7 +26,7 @@ CPU = Hardware(torch.device("cpu"), 2)
 def test_the_runner_that_gpus_use_keeps_the_rows(checkpoint, arithmetic, allowed):
     recipe = I3DRecipe(weights=checkpoint("i3d_rgb"))
     sampler = recipe.sampler()
-    network = nn.Sequential(sampler.input_layer(), fold_batch_norms(load_network(recipe)))
+    network = nn.Sequential(sampler.input_layer(), fold_batch_norms(network_of(recipe)))
     clip = np.ascontiguousarray(sampler.probe()[:, :, :64, :64])
     rows = TorchRunner(network, CPU.device, arithmetic)(clip)
     assert relative_error(rows, network(torch.from_numpy(clip)).numpy()) < allowed
@@ -30,7 +36,7 @@ class Cancelling(TinyRecipe):
     """Its rows are the small difference of two large values, which reduced precision loses."""
 
     def network(self):
-        return nn.Sequential(super().network(), nn.ReLU(), nn.Linear(self.width, self.width))
+        return nn.Sequential(super().network(), nn.ReLU(), nn.Linear(8, 8))
 
 
 @pytest.mark.parametrize(("offset", "arithmetic"), [(10, "bf16"), (1e4, "fp32")])
@@ -39,12 +45,12 @@ def test_auto_falls_back_to_fp32_only_when_it_must(tmp_path, monkeypatch, offset
         return (TorchRunner(network, hardware.device, name) for name in ("bf16", "fp32"))
 
     monkeypatch.setattr(runtime, "candidates", both)  # not every CPU has bf16
-    state = load_network(Cancelling()).state_dict()
+    state = network_of(Cancelling()).state_dict()
     state["0.layer.bias"] += offset
     state["2.weight"], state["2.bias"] = torch.eye(8), torch.full([8], 10.0 - offset)
     torch.save(state, tmp_path / "weights.pt")
     recipe = Cancelling(weights=str(tmp_path / "weights.pt"))
-    assert load_runner(recipe, CPU, "auto").arithmetic == arithmetic
+    assert load_engine(recipe, CPU, "auto").runner.arithmetic == arithmetic
 
 
 def test_openvino_is_loaded_without_its_telemetry():
@@ -55,7 +61,7 @@ def test_openvino_is_loaded_without_its_telemetry():
 
 def test_another_networks_checkpoint_is_refused_by_name(checkpoint):
     with pytest.raises(WeightsError, match=r"i3d_rgb\.pt is not a checkpoint of vggish"):
-        load_network(VGGishRecipe(weights=checkpoint("i3d_rgb")))
+        network_of(VGGishRecipe(weights=checkpoint("i3d_rgb")))
 
 
 @pytest.mark.parametrize(
@@ -66,19 +72,19 @@ def test_another_networks_checkpoint_is_refused_by_name(checkpoint):
     ],
 )
 def test_loading_is_strict(tmp_path, change, cause):
-    torch.save(load_network(TinyRecipe()).state_dict() | change, tmp_path / "w.pt")
+    torch.save(network_of(TinyRecipe()).state_dict() | change, tmp_path / "w.pt")
     with pytest.raises(WeightsError, match=cause):
-        load_network(TinyRecipe(weights=str(tmp_path / "w.pt")))
+        network_of(TinyRecipe(weights=str(tmp_path / "w.pt")))
 
 
 @pytest.mark.parametrize("content", [b"", b"<!doctype html><title>Sign in</title>", b"PK\3\4abc"])
 def test_a_file_that_is_no_checkpoint_is_refused(tmp_path, content):
     (tmp_path / "w.pt").write_bytes(content)
     with pytest.raises(WeightsError, match=r"w\.pt is not a PyTorch file"):
-        load_network(TinyRecipe(weights=str(tmp_path / "w.pt")))
+        network_of(TinyRecipe(weights=str(tmp_path / "w.pt")))
 
 
 def test_a_pickled_object_is_not_loaded(tmp_path):
     torch.save(TinyRecipe().network(), tmp_path / "w.pt")
     with pytest.raises(WeightsError, match="plain tensors"):
-        load_network(TinyRecipe(weights=str(tmp_path / "w.pt")))
+        network_of(TinyRecipe(weights=str(tmp_path / "w.pt")))

@@ -64,7 +64,7 @@ def test_patches_do_not_depend_on_how_the_sound_arrives(seed):
     rng = np.random.default_rng(seed)
     samples = rng.uniform(-1, 1, rng.integers(20_000, 90_000)).astype(np.float32)
     pieces = np.split(samples, np.sort(rng.integers(1, len(samples), 30)))
-    patches = run(PatchSampler(), [Sound(None, 16_000, piece) for piece in pieces], 0)
+    patches = run(PatchSampler(0.96), [Sound(None, 16_000, piece) for piece in pieces], 0)
     whole = log_mel(samples)
     assert len(patches) == len(whole) // 96
     got = np.concatenate([patch.data[0] for patch in patches])
@@ -72,7 +72,7 @@ def test_patches_do_not_depend_on_how_the_sound_arrives(seed):
 
 
 def loud_rows(sounds, duration):
-    return [bool(patch.data.max() > 0) for patch in run(PatchSampler(), sounds, duration)]
+    return [bool(patch.data.max() > 0) for patch in run(PatchSampler(0.96), sounds, duration)]
 
 
 def burst(start, seconds=0.5, rate=44_100):

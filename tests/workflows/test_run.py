@@ -141,7 +141,7 @@ def test_a_failed_training_video_stops_only_the_models_that_need_it(avsd, config
     video, results = config.parent / "videos/A.mp4", config.parent / "work/results"
     healthy = video.read_bytes()
     video.write_bytes(healthy[:999])
-    assert "tiny is missing for A" in avsd("run", config, status=1).err
+    assert "no features for 1 video of" in avsd("run", config, status=1).err
     assert [path.name for path in results.iterdir()] == ["text"]
     video.write_bytes(healthy)
     avsd("run", config)
@@ -155,7 +155,7 @@ def test_a_failed_training_video_stops_only_the_models_that_need_it(avsd, config
         ("data.train=absent.json", "absent.json cannot be read"),
         ("data.test.final.references=valid.json", "test.json lacks 1 dialog"),
         ("data.test.final.dialogs=train.json", "tests on videos of data.train: A, B"),
-        ("features.tiny.weights=absent.pt", "the weights of tiny cannot be read"),
+        ("features.tiny.weights=absent.pt", "absent.pt cannot be read"),
     ],
 )
 def test_bad_input_stops_a_run_before_any_work(avsd, config, override, message):

@@ -1,0 +1,1 @@
+"""Optical flow: pairs of frames in, the motion of each pixel out."""

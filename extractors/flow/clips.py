@@ -1,0 +1,111 @@
+"""Clips of flow. A decoder sends pairs of frames, and the network's device finds their flow."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from extractors.clips import Clips, NormalizePixels, centre, resize, resized
+from extractors.flow.raft import raft, raft_network
+from extractors.flow.tvl1 import tvl1
+from extractors.media import Floats, Picture, Pixels
+from extractors.recipes import FlowRecipe
+from extractors.time_grid import Grid, Tick
+from extractors.weights.loading import load_network
+from extractors.weights.published import RAFT
+
+MAX_FLOW_PIXELS = 20
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+# On a CPU more pairs than this fall out of the cache, and fewer leave Python too much to do.
+PAIRS_AT_ONCE = {"cpu": 2, "cuda": 16}
+
+Pair = tuple[Pixels, Pixels]
+
+
+class LookingAhead:
+    """Gives each tick the next one's picture too. The last repeats the pair before it."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._waiting: Tick | None = None
+        self._before: Picture | None = None
+
+    def push(self, picture: Picture) -> Iterator[Tick]:
+        return self._paired(self._grid.push(picture))
+
+    def finish(self) -> Iterator[Tick]:
+        yield from self._paired(self._grid.finish())
+        if last := self._waiting:
+            yield last._replace(picture=self._before or last.picture, following=last.picture)
+
+    def _paired(self, ticks: Iterator[Tick]) -> Iterator[Tick]:
+        for tick in ticks:
+            if self._waiting:
+                self._before = self._waiting.picture
+                yield self._waiting._replace(following=tick.picture)
+            self._waiting = tick
+
+
+class PairSampler(Clips[Pair]):
+    """A window holds only the pairs that the one before did not, so none is worked on twice."""
+
+    def __init__(self, recipe: FlowRecipe) -> None:
+        super().__init__(recipe)
+        self._grid = LookingAhead(self._grid)
+        self._grey = recipe.flow != "raft"
+        self._overlap = 0
+
+    def _prepare(self, picture: Picture) -> Pixels:
+        pixels = resized(picture, self._recipe)
+        return (pixels @ LUMA + 0.5).astype(np.uint8) if self._grey else pixels
+
+    def _frame(self, tick: Tick) -> Pair:
+        return self._prepared(tick.picture), self._prepared(tick.following or tick.picture)
+
+    def _join(self, frames: list[Pair]) -> list[Pair]:
+        new = frames[self._overlap :]
+        self._overlap = max(0, self._recipe.window - self._recipe.stride)
+        return new
+
+    def probe(self) -> Floats:
+        """Smooth motion of a few pixels, which drifts."""
+        side, frames = self._recipe.crop, self._recipe.window
+        coarse = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+        field = (resize(coarse, side, side + frames)[..., :2] / 32 - 4).astype(np.float32)
+        return np.stack([field[:, shift : shift + side] for shift in range(frames)])[None]
+
+    def input_layer(self) -> nn.Module:
+        return NormalizePixels((0.0, 0.0), 1 / MAX_FLOW_PIXELS)
+
+
+class FlowFinder:
+    def __init__(self, recipe: FlowRecipe, device: torch.device) -> None:
+        self._recipe, self._device = recipe, device
+        self._method: Callable[[Tensor], Tensor] = tvl1
+        if recipe.flow == "raft":
+            network = load_network(raft_network, RAFT.name, recipe.raft_weights)
+            self._method = partial(raft, network.to(device))
+        elif recipe.flow == "dis":
+            from extractors.flow.dis import dis
+
+            self._method = dis
+
+    @torch.inference_mode()
+    def __call__(self, pairs: Sequence[Pair]) -> Floats:
+        """[pairs, crop, crop, 2], clipped."""
+        flows = np.zeros((len(pairs), self._recipe.crop, self._recipe.crop, 2), np.float32)
+        # Nothing moves where a slow video repeats a frame, or where the picture's size changes.
+        moving = [i for i, (a, b) in enumerate(pairs) if a.shape == b.shape and (a != b).any()]
+        at_once = PAIRS_AT_ONCE[self._device.type]
+        for _, group in groupby(moving, lambda i: pairs[i][0].shape):
+            alike = list(group)
+            for start in range(0, len(alike), at_once):
+                batch = alike[start : start + at_once]
+                frames = torch.from_numpy(np.array([pairs[i] for i in batch])).to(self._device)
+                rows, columns = centre(frames.shape[2:4], self._recipe)
+                found = self._method(frames)[..., rows, columns]
+                flows[batch] = found.permute(0, 2, 3, 1).cpu().numpy()
+        return flows.clip(-MAX_FLOW_PIXELS, MAX_FLOW_PIXELS, out=flows)

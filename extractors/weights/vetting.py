@@ -1,0 +1,27 @@
+"""Decides whether a checkpoint may stand in for a publisher's."""
+
+from extractors.errors import WeightsError
+from extractors.flow.raft import raft_network
+from extractors.networks.vggish import Postprocessor
+from extractors.recipes import RECIPES
+from extractors.weights.files import Tensors
+from extractors.weights.loading import Architecture, assemble, fine_tuned_classes, identify
+from extractors.weights.published import PUBLISHED, RAFT, VGGISH_PCA
+
+
+def vet(tensors: Tensors, source: str, expected: str | None = None) -> str:
+    """The name of the network whose tensors these are, all of them and no others."""
+    name = expected or identify(tensors)
+    if name is None:
+        raise WeightsError(f"{source} holds the weights of none of {', '.join(PUBLISHED)}")
+    helpers: dict[str, Architecture] = {RAFT.name: raft_network, VGGISH_PCA.name: Postprocessor}
+    network = assemble(helpers.get(name) or RECIPES[name]().network, name, tensors, source)
+    if classes := fine_tuned_classes(network):
+        variant = f"is fine-tuned to {classes} classes"
+    elif "-64f" in source:  # nothing but its name tells this file of Hara's from the usual one
+        variant = "was trained on clips of 64 frames"
+    else:
+        return name
+    raise WeightsError(
+        f"{source} {variant}, so it is no default. Name it as features.{name}.weights to use it."
+    )

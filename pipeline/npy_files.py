@@ -1,0 +1,113 @@
+"""Features as `<feature>/<video id>.npy`, as the organisers released theirs."""
+
+import io
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.corpus import walk
+from pipeline.errors import InputError, StageError
+from pipeline.feature_store import SHARD_BYTES, VideoRows, open_stored
+from pipeline.files import replacing
+from pipeline.inventory import NPY, Inventory
+from pipeline.progress import Bar
+
+TEST_SUFFIX = "_testset"
+MAX_NPY_BYTES = 4 * 2**30
+
+
+class BadRowsError(Exception):
+    """The message is the cause; the caller knows the file."""
+
+
+def read_rows(path: Path) -> NDArray[Any]:
+    try:
+        stored = np.lib.format.open_memmap(path, "r")  # never unpickles, nor trusts a header's size
+    except OSError as error:
+        raise BadRowsError(f"it cannot be read: {error.strerror}") from error
+    except (ValueError, EOFError) as error:
+        raise BadRowsError("it is not a whole .npy array (a pickle is not loaded)") from error
+    if stored.nbytes > MAX_NPY_BYTES:
+        raise BadRowsError(f"it is larger than the limit of {MAX_NPY_BYTES // 2**30} GiB")
+    if stored.dtype.kind not in "fiu" or not stored.size or not stored.ndim:
+        raise BadRowsError(f"it holds no rows of numbers, but {stored.dtype} {list(stored.shape)}")
+    is_half = stored.dtype.kind == "f" and stored.itemsize == 2
+    with np.errstate(over="ignore"):
+        # torchvggish drops the row axis of a single row.
+        rows = np.array(stored, np.float16 if is_half else np.float32, order="C", ndmin=2)
+    if not np.isfinite(rows).all():
+        raise BadRowsError("it holds values that are not finite")
+    return rows
+
+
+def import_rows(inventory: Inventory, name: str) -> None:
+    store, waiting = inventory.stores[name], inventory.to_import(name)
+    unsaved: dict[str, VideoRows] = {}
+    size = 0
+    with Bar(f"import {name}", len(waiting), "files") as bar:
+        for file in waiting:
+            try:
+                rows = read_rows(file.path)
+                if not inventory.digests.is_unchanged(file.path):
+                    raise BadRowsError("the file changed after it was scanned")
+            except BadRowsError as error:
+                inventory.failure_log.record(file, str(error))
+            else:
+                inventory.failure_log.clear(file)
+                unsaved[file.digest] = VideoRows(rows, np.full((len(rows), 2), np.nan), {})
+                size += rows.nbytes
+            if unsaved and (size > SHARD_BYTES or file is waiting[-1]):
+                store.add_shard(unsaved)
+                unsaved, size = {}, 0
+            bar.advance()
+
+
+def find_features(folders: Sequence[Path]) -> dict[str, list[Path]]:
+    """Each feature's folders, by name. Takes such folders, or one that holds several."""
+    found: dict[str, list[Path]] = {}
+    for folder in (each for given in folders for each in feature_folders(given.absolute())):
+        name = folder.name.removesuffix(TEST_SUFFIX)
+        pair = [folder.with_name(name + suffix) for suffix in ("", TEST_SUFFIX)]
+        known = found.setdefault(name, [])
+        known += [each for each in pair if each.is_dir() and each not in known]
+    return found
+
+
+def feature_folders(folder: Path) -> list[Path]:
+    found = dict.fromkeys(path.parent.resolve() for path in walk(folder, NPY))
+    if not found:
+        raise InputError(f"no .npy files were found in {folder}")
+    return list(found)
+
+
+def export_rows(
+    index_path: Path, target: Path, test_videos: Collection[str], *, overwrite: bool
+) -> int:
+    """Gives the number of videos. A file that is there already, and equal, is left as it is."""
+    count = 0
+    for video_id, rows in indexed_rows(index_path):
+        folder = index_path.stem + (TEST_SUFFIX if video_id in test_videos else "")
+        path, content = target / folder / f"{video_id}.npy", io.BytesIO()
+        np.save(content, rows)
+        count += 1
+        if path.exists() and path.read_bytes() == content.getvalue():
+            continue
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists, with other content. Add --overwrite to replace it.")
+        with replacing(path) as partial:
+            partial.write_bytes(content.getvalue())
+    return count
+
+
+def indexed_rows(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+    with open_stored(path) as index, Bar(f"export {path.stem}", len(index), "videos") as bar:
+        for video_id in index:
+            try:
+                rows = index[video_id]["features"][:]
+            except KeyError as error:
+                raise StageError(f"{path}: the shard of {video_id} is gone") from error
+            yield video_id, rows
+            bar.advance()

@@ -1,0 +1,105 @@
+"""The commands that make features alone, move them in and out, and fetch their weights."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from extractors.weights.published import PUBLISHED
+from pipeline import npy_files, weights_cache
+from pipeline.config import NAME, choose
+from pipeline.errors import InputError, StageError, counted
+from pipeline.job import split_of
+from workflows.commands import bring_up_to_date, check_videos, goal_of
+
+
+def split_names(names: str) -> list[str]:
+    if found := [name.strip() for name in names.split(",") if name.strip()]:
+        return found
+    raise InputError("--features names no feature")
+
+
+def make_features(
+    settings: Mapping[str, object], overrides: Sequence[str], *, as_json: bool
+) -> None:
+    given = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+    goal = goal_of(None, [*given, *overrides], "features")
+    goal.job.config.workdir.mkdir(parents=True, exist_ok=True)  # so that the scan is cached
+    inventory = goal.job.inventory
+    lacking = {name: len(inventory.without(name)) for name in inventory.stores}
+    bring_up_to_date(goal)
+    new = {name: count - len(inventory.without(name)) for name, count in lacking.items()}
+    reused = {name: len(inventory.sources[name]) - count for name, count in lacking.items()}
+    if as_json:
+        failed = {failure.video_id: failure.reason for failure in inventory.own_failures()}
+        print(json.dumps({"extracted": new, "reused": reused, "failed": failed}, indent=1))
+    else:
+        for name, store in inventory.stores.items():
+            print(f"{store.index_path}: {new[name]:,} new, {reused[name]:,} reused")
+    check_videos(goal.job)
+
+
+def extract(
+    paths: Sequence[Path], workdir: Path, names: str, overrides: Sequence[str], *, as_json: bool
+) -> None:
+    settings = {
+        "workdir": str(workdir),
+        "data.videos": list(map(str, paths)),
+        "extract.features": split_names(names),
+    }
+    make_features(settings, overrides, as_json=as_json)
+
+
+def import_features(folders: Sequence[Path], workdir: Path, name: str | None) -> None:
+    found = npy_files.find_features(folders)
+    if name:
+        found = {name: [folder for each in found.values() for folder in each]}
+    if odd := [each for each in found if not NAME.fullmatch(each)]:
+        raise InputError(f'"{odd[0]}" cannot name a feature. Give --name letters, digits, _ and -.')
+    sources = {f"features.{each}.from": list(map(str, paths)) for each, paths in found.items()}
+    settings = {"workdir": str(workdir), "extract.features": list(found), **sources}
+    make_features(settings, [], as_json=False)
+    print("\nTo train on them, put this at the top of a config:")
+    for key, paths in sources.items():
+        print(f"{key} = {json.dumps(paths, ensure_ascii=False)}")
+
+
+def export(source: Path, target: Path, names: str | None, *, overwrite: bool) -> None:
+    test_videos: set[str] = set()
+    if source.is_dir():
+        indexes = {path.stem: path for path in sorted(source.glob("features/[!.]*.h5"))}
+        stale = set()
+    else:
+        job = goal_of(source, [], "features", offline=True).job
+        inventory = job.inventory
+        indexes = {name: store.index_path for name, store in inventory.stores.items()}
+        stale = {name for name in indexes if not inventory.is_settled(name)}
+        test_videos = {v for test in job.config.tests for v in job.video_ids(split_of(test))}
+    if not indexes:
+        raise InputError(f"{source} has no features")
+    chosen = {
+        n: choose(indexes, n, "--features") for n in (split_names(names) if names else indexes)
+    }
+    if stale := stale & chosen.keys():
+        raise StageError(
+            f"not up to date: {', '.join(sorted(stale))}. Run `avsd run {source} --until features`."
+        )
+    for name, index in chosen.items():
+        count = npy_files.export_rows(index, target, test_videos, overwrite=overwrite)
+        print(f"{target / name}: {counted(count, 'video')}")
+
+
+def list_weights() -> None:
+    print(f"In {weights_cache.weights_folder()}:")
+    for name in PUBLISHED:
+        cached = weights_cache.lookup(name)
+        print(f"{name:11}", f"{cached.sha256[:12]}  {cached.origin}" if cached else "not here")
+
+
+def fetch_weights(names: Sequence[str]) -> None:
+    for published in [choose(PUBLISHED, name, "weights fetch") for name in names]:
+        print(f"{published.name}: {weights_cache.fetch(published).path}")
+
+
+def import_weights(source: str, target: Path | None) -> None:
+    name, path = weights_cache.import_weights(source, target)
+    print(f"{path} holds weights of {name}." if target else f"{path} is now the default of {name}.")

@@ -39,6 +39,7 @@ def write_video(
     audio_start=0.0,
     audio_first=False,
     options=None,
+    cover=None,  # a picture
 ):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", container_options=options or {}) as container:
@@ -46,6 +47,11 @@ def write_video(
         def add_audio():
             return None if sound is None else container.add_stream(audio_codec, rate, layout=layout)
 
+        if cover is not None:
+            art = container.add_stream(
+                "png", width=cover.shape[1], height=cover.shape[0], pix_fmt="rgb24"
+            )
+            art.disposition = av.stream.Disposition.attached_pic
         audio = add_audio() if audio_first else None
         video = container.add_stream(codec, Fraction(fps).limit_denominator(1001))
         audio = audio or add_audio()
@@ -53,7 +59,7 @@ def write_video(
         encoder.height, encoder.width = frames[0].shape[:2]
         encoder.pix_fmt = pix_fmt
         encoder.options = {"crf": "10", "preset": "veryfast"} if codec == "libx264" else {}
-        encoder.bit_rate = 2_000_000
+        encoder.bit_rate = 0 if codec == "libsvtav1" else 2_000_000
         conversion = {}
         if colour:
             matrix, encoder.colorspace, encoder.color_range = colour
@@ -67,6 +73,8 @@ def write_video(
             frame.pts = stamp + round(start * fps)
             packets += video.encode(frame)
         packets += video.encode(None)
+        if cover is not None:
+            packets += art.encode(av.VideoFrame.from_ndarray(cover, format="rgb24")) + art.encode()
         if audio:
             samples = np.ascontiguousarray(np.atleast_2d(sound).T, np.float32)
             for first in range(0, len(samples), 4096):

@@ -67,6 +67,9 @@ def base(tmp_path_factory):
         ("start10.mp4", {"start": 10}),
         ("start10.mkv", {"start": 10}),
         ("audio_first.mp4", {"sound": tone(4), "audio_first": True}),
+        ("cover.mp4", {"cover": scene(1, 200, 200, seed=1)[0]}),
+        ("av1.mkv", {"codec": "libsvtav1"}),
+        ("prores.mov", {"codec": "prores", "pix_fmt": "yuv422p10le"}),
         ("fragments.mp4", {"options": {"movflags": "frag_keyframe+empty_moov"}}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -234,3 +237,11 @@ def test_a_file_that_is_no_video_fails(tmp_path, content, cause):
 )
 def test_a_video_past_a_limit_fails(tmp_path, frames, stamps, cause):
     assert cause in failure(write_video(tmp_path / "v.mkv", frames, stamps=stamps))
+
+
+def test_cover_art_alone_is_no_video(tmp_path):
+    with av.open(tmp_path / "song.mp4", "w") as container:
+        art = container.add_stream("png", width=64, height=48, pix_fmt="rgb24")
+        art.disposition = av.stream.Disposition.attached_pic
+        container.mux(art.encode(av.VideoFrame.from_ndarray(FRAMES[0], format="rgb24")))
+    assert "no video stream" in failure(tmp_path / "song.mp4")

@@ -1,5 +1,8 @@
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from extractors.runtime import Hardware, network_of
 from tests.tiny import TinyAudioRecipe, TinyRecipe
 from tests.videos import scene, tone, windows, write_video
 
+ROOT = Path(__file__).parents[2]
 CPU = Hardware(torch.device("cpu"), 2)
 RECIPES = {"clips": TinyRecipe(), "dense": TinyRecipe(stride=3), "sound": TinyAudioRecipe()}
 
@@ -86,3 +90,28 @@ def test_rows_that_are_not_finite_fail_the_video(paths, tmp_path):
         assert list(extractor.extract([job])) == [
             (0, Failed("tiny gave values that are not finite"))
         ]
+
+
+PEAK_MEMORY = """
+import pathlib, re, sys, torch
+from tests.extractors.test_extraction import *
+with Extractor(CPU, "fp32") as extractor:
+    recipes = {"clips": TinyRecipe(), "sound": TinyAudioRecipe()}
+    ((_, video),) = extractor.extract([Job(pathlib.Path(sys.argv[1]), recipes)])
+    children = [each.process.pid for each in extractor.decoder_pool.decoders if each.process]
+    statuses = [pathlib.Path(f"/proc/{pid}/status").read_text() for pid in ("self", *children)]
+print(len(video.rows["clips"].features), *(re.search(r"VmHWM:\\s*(\\d+)", s)[1] for s in statuses))
+"""
+
+
+def test_memory_does_not_grow_with_a_videos_length(tmp_path):
+    def measure(minutes):
+        frames, sound = scene(1, 16, 16) * 60 * minutes, tone(60 * minutes, 8000)
+        coding = {"rate": 8000, "audio_codec": "pcm_s16le"}
+        path = write_video(tmp_path / f"{minutes}.mov", frames, fps=1, sound=sound, **coding)
+        output = subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, path], cwd=ROOT)
+        return np.array(output.split(), int)
+
+    rows, *peaks = measure(30) / measure(3)
+    assert rows == 10
+    assert max(peaks) < 1.1

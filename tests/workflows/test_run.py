@@ -184,3 +184,22 @@ def test_luigis_own_command_runs_the_tasks_and_reports_failure(config):
     assert luigi() == 0
     assert (config.parent / "work/tokens/test_final.h5").exists()
     assert luigi("data.min_word_count=99") == 1
+
+
+def test_missing_videos_are_skipped_when_asked_and_all_tests_answered(avsd, config):
+    job, skip = config.parent, "--set=data.skip_missing_videos=true"
+    healthy = (job / "videos/A.mp4").read_bytes()
+    (job / "videos/A.mp4").write_bytes(healthy[:999])
+    (job / "videos/D.mp4").unlink()
+
+    def missing(name):
+        return json.loads((job / "work" / name).read_text()).get("missing_videos")
+
+    assert "no features for 1 video" in avsd("run", config, skip, status=1).err
+    assert missing("checkpoints/video/training.json") == ["A"]
+    assert missing("results/video/final.scores.json") == ["D"]
+    assert len(json.loads((job / "work/results/video/final.json").read_text())["dialogs"]) == 2
+    assert {step["stage"] for step in avsd("plan", config, "--json", skip).json} == {"features"}
+    (job / "videos/A.mp4").write_bytes(healthy)
+    avsd("run", config, skip)
+    assert missing("checkpoints/video/training.json") is None

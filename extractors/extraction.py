@@ -38,7 +38,8 @@ class Series:
 
     recipe: Recipe
     times: list[tuple[float, float]] = field(default_factory=list)
-    rows: list[Floats] = field(default_factory=list)
+    rows: bytearray = field(default_factory=bytearray)  # grows in place, and is never copied
+    row_count: int = 0
     latest_input: Floats | None = None  # from a front end, for the next window to overlap
 
 
@@ -80,7 +81,7 @@ class Extractor:
 
         def outcomes() -> Iterator[Outcome]:
             for position in list(endings):
-                if all(len(each.rows) == len(each.times) for each in videos[position].values()):
+                if all(each.row_count == len(each.times) for each in videos[position].values()):
                     yield position, self._outcome(videos.pop(position), endings.pop(position))
 
         for position, event in self.decoder_pool.events(jobs):
@@ -102,9 +103,7 @@ class Extractor:
         rows = {}
         for key, series in video.items():
             recipe, engine = series.recipe, self._engines[series.recipe]
-            with np.errstate(over="ignore"):
-                features = np.array(series.rows, recipe.dtype).reshape(-1, *recipe.row_shape)
-            series.rows.clear()
+            features = np.frombuffer(series.rows, recipe.dtype).reshape(-1, *recipe.row_shape)
             if not np.isfinite(features).all():
                 return Failed(f"{recipe.extractor} gave values that are not finite")
             times = np.array(series.times)
@@ -144,7 +143,9 @@ class AssemblyLine:
             self._fill(series, frames)
         for owners, rows in finished(self._running, leave):
             for series, row in zip(owners, rows, strict=False):  # drops the padding
-                series.rows.append(row)
+                with np.errstate(over="ignore"):
+                    series.rows += row.astype(series.recipe.dtype).tobytes()
+                series.row_count += 1
 
     def _fill(self, series: Series, window: NDArray[Any]) -> None:
         batch = self._filling[series.recipe]

@@ -1,23 +1,65 @@
 """What a dialog model is given.
 
-Shapes in this package: B examples, K beams per example, T answer tokens, S source positions,
-D model width, H heads, V words.
+Half of a padded batch is padding, so sequences lie end to end, and only attention pads them.
+
+Shapes in this package: B examples, K beams per example, S positions of the longest sequence,
+N positions of all sequences, D model width, H heads, V words.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from models.settings import TextSource
 
 
-class Stream(NamedTuple):
-    values: Tensor  # [B, S, any width]
+class Layout(NamedTuple):
+    """Where each of N positions lies in a padded batch."""
+
     mask: Tensor  # [B, S], False at padding
+    places: Tensor  # [N], each b * S + s
+
+    def padded(self, x: Tensor) -> Tensor:
+        """[N, ...] -> [B, S, ...], filled with zeros"""
+        if len(x) < self.mask.numel():
+            x = x.new_zeros(self.mask.numel(), *x.shape[1:]).index_copy_(0, self.places, x)
+        return x.unflatten(0, self.mask.shape)
+
+    def packed(self, x: Tensor) -> Tensor:
+        """[B, S, ...] -> [N, ...]"""
+        x = x.flatten(0, 1)
+        return x.index_select(0, self.places) if len(self.places) < len(x) else x
+
+
+class Stream(NamedTuple):
+    values: Tensor  # token ids [N], or vectors [N, any width]
+    layout: Layout
+
+    def holding(self, values: Tensor) -> "Stream":
+        return Stream(values, self.layout)
 
 
 class Context(NamedTuple):
-    """All that is known before the answer. Each text holds at least one token that is not PAD."""
+    """All that is known before the answer. No sequence is empty."""
 
-    texts: dict[TextSource, Tensor]  # token ids [B, S], padded with PAD
+    texts: dict[TextSource, Stream]
     features: list[Stream]  # in the order of the settings' `features`
+
+
+def stream(sequences: Sequence[Tensor], device: torch.device) -> Stream:
+    """Lays them out on the CPU, and sends them without waiting for a GPU's earlier work."""
+    lengths = torch.tensor([len(each) for each in sequences])
+    mask = torch.arange(int(lengths.max())) < lengths[:, None]
+    values, mask, places = (
+        (part.pin_memory() if device.type == "cuda" else part).to(device, non_blocking=True)
+        for part in (torch.cat(list(sequences)), mask, mask.flatten().nonzero()[:, 0])
+    )
+    return Stream(values, Layout(mask, places))
+
+
+def one_each(tokens: Tensor) -> Stream:
+    """Sequences of a single token."""
+    places = torch.arange(len(tokens), device=tokens.device)
+    return Stream(tokens, Layout(torch.ones_like(tokens, dtype=torch.bool)[:, None], places))

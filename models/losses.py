@@ -5,44 +5,49 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from models.inputs import Context
-from models.mtn import MTN
-from models.settings import PAD
+from models.dialog_model import DialogModel
+from models.inputs import Context, Stream
+from models.settings import EOS, PAD, SOS
 
 
 class Losses(NamedTuple):
     """Sums and their token counts, so that batches of any size add up to one mean."""
 
-    sums: Tensor  # [2]: the answer's, and the auto-encoders' with their weight
-    tokens: Tensor  # [2]: in the answers, and in the queries
+    answer: Tensor
+    answer_tokens: int
+    regeneration: Tensor  # the auto-encoders', with their weights
+    query_tokens: int
 
     @property
     def mean(self) -> Tensor:
-        return (self.sums / self.tokens).sum()
+        return self.answer / self.answer_tokens + self.regeneration / self.query_tokens
 
 
 def smoothed_cross_entropy(log_probs: Tensor, targets: Tensor, smoothing: float) -> Tensor:
-    """The sum over all positions but padding. [B, T, V] and [B, T] -> a scalar
+    """[N, V] and [N] -> their sum
 
     The target puts 1 - smoothing on the right word, nothing on PAD, and the rest evenly on the
     other words. It is never built: three terms give the same value.
     """
-    right = log_probs.gather(-1, targets[..., None]).squeeze(-1)
-    others = log_probs.sum(-1) - right - log_probs[..., PAD]
-    losses = -(1 - smoothing) * right - smoothing / (log_probs.shape[-1] - 2) * others
-    return (losses * (targets != PAD)).sum()
-
-
-def dialog_losses(model: MTN, context: Context, answers: Tensor) -> Losses:
-    """`answers` is [B, T], from SOS to EOS and then PAD."""
-    smoothing = model.settings.label_smoothing
-    query, targets = context.texts["query"], answers[:, 1:]
-    encoded = model.encode(context)
-    answer = smoothed_cross_entropy(model.decode(answers[:, :-1], encoded), targets, smoothing)
-    regeneration = torch.zeros_like(answer)
-    for log_probs in model.regenerate_query(encoded):
-        regeneration = regeneration + smoothed_cross_entropy(log_probs, query, smoothing)
-    return Losses(
-        torch.stack([answer, model.settings.autoencoder_weight * regeneration]),
-        torch.stack([(targets != PAD).sum(), (query != PAD).sum()]),
+    right, pad = log_probs.gather(1, torch.stack([targets, torch.full_like(targets, PAD)], 1)).sum(
+        0
     )
+    others = log_probs.sum() - right - pad
+    return -(1 - smoothing) * right - smoothing / (log_probs.shape[-1] - 2) * others
+
+
+def dialog_losses(model: DialogModel, context: Context, answers: Stream) -> Losses:
+    """Each answer starts with SOS, and lacks its EOS."""
+    settings, query = model.settings, context.texts["query"].values
+    following = answers.values.roll(-1)
+    targets = following.masked_fill(following == SOS, EOS)
+    encoded = model.encode(context)
+    answer = smoothed_cross_entropy(
+        model.decode(answers, encoded), targets, settings.label_smoothing
+    )
+    regeneration = torch.zeros_like(answer)
+    for weight, states in zip(settings.autoencoder_weights, encoded.query_states, strict=False):
+        log_probs = model.embed.logits(states).log_softmax(-1)  # Eqs. 9 and 10
+        loss = smoothed_cross_entropy(log_probs, query, settings.label_smoothing)  # Eqs. 11 and 12
+        regeneration = regeneration + weight * loss  # Eq. 13
+    return Losses(answer, len(targets), regeneration, len(query))

@@ -6,15 +6,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from models.settings import PAD, UNK
+from models.inputs import Stream
+from models.settings import UNK
 
 
 class Copyable(NamedTuple):
     """A text that a pointer can copy from."""
 
-    tokens: Tensor  # [B, S]
+    tokens: Tensor  # [B, S]. Padding is 0, which is UNK.
     states: Tensor  # [B, S, D]
     keys: Tensor  # [B, S, D]
+
+
+class Pointed(NamedTuple):
+    weights: Tensor  # [N, S]: Eq. 3, a distribution over the source's positions
+    tokens: Tensor  # [N, S]: what stands there
+    expanded: Tensor  # [N, D]: the source's states, averaged by those weights
 
 
 class Pointer(nn.Module):
@@ -25,14 +32,18 @@ class Pointer(nn.Module):
         self.query = nn.Linear(width, width)
         self.key = nn.Linear(width, width)
 
-    def remember(self, tokens: Tensor, states: Tensor) -> Copyable:
-        return Copyable(tokens, states, self.key(states))
+    def remember(self, tokens: Tensor, states: Stream) -> Copyable:
+        return Copyable(
+            *map(states.layout.padded, (tokens, states.values, self.key(states.values)))
+        )
 
-    def forward(self, decoded: Tensor, source: Copyable) -> Tensor:
-        """[B, T, D] -> a distribution over the source's positions, [B, T, S]"""
-        scores = (self.query(decoded) @ source.keys.mT).float() / math.sqrt(decoded.shape[-1])
-        not_a_word = (source.tokens == PAD) | (source.tokens == UNK)
-        return scores.masked_fill(not_a_word[:, None], -math.inf).softmax(-1)
+    def forward(self, decoded: Stream, source: Copyable) -> Pointed:
+        x, layout = decoded
+        queries = layout.padded(self.query(x)).view(len(source.keys), -1, x.shape[1])
+        scores = (queries @ source.keys.mT).float() / math.sqrt(x.shape[1])
+        tokens = source.tokens[:, None].expand_as(scores)
+        weights = scores.masked_fill(tokens == UNK, -math.inf).softmax(-1)
+        return Pointed(*map(layout.packed, (weights, tokens, weights @ source.states)))
 
 
 class PointerGenerator(nn.Module):
@@ -42,17 +53,17 @@ class PointerGenerator(nn.Module):
         self.gate = nn.Linear((sources + 2) * width, sources + 1) if sources else None
 
     def forward(
-        self, logits: Tensor, decoded: Tensor, embedded: Tensor, sources: list[Copyable]
+        self, logits: Tensor, decoded: Stream, embedded: Stream, sources: list[Copyable]
     ) -> Tensor:
-        """Mixes generating (Eq. 5) with copying. [B, T, V] logits -> fp32 log-probabilities."""
+        """Mixes generating (Eq. 5) with copying. [N, V] logits -> fp32 log-probabilities."""
         if self.gate is None:
             return logits.log_softmax(-1)
-        weights = [point(decoded, s) for point, s in zip(self.pointers, sources, strict=True)]
-        expanded = [w @ source.states for w, source in zip(weights, sources, strict=True)]
-        context = torch.cat([decoded, embedded, *expanded], -1)  # Eq. 6
-        *copy_shares, generate_share = self.gate(context).float().softmax(-1).split(1, -1)  # Eq. 7
-        mixture = generate_share * logits.softmax(-1)
-        for share, weight, source in zip(copy_shares, weights, sources, strict=True):  # Eq. 4
-            mixture.scatter_add_(-1, source.tokens[:, None].expand_as(weight), share * weight)
+        pointed = [point(decoded, s) for point, s in zip(self.pointers, sources, strict=True)]
+        context = [decoded.values, embedded.values, *(each.expanded for each in pointed)]  # Eq. 6
+        shares = self.gate(torch.cat(context, -1)).float().softmax(-1)  # Eq. 7
+        *copy_shares, generate_share = shares.split(1, -1)
         # An underflow to zero would make the smoothed loss infinite.
-        return (mixture + torch.finfo(mixture.dtype).tiny).log()
+        mixture = (generate_share * logits.softmax(-1)).add_(torch.finfo(logits.dtype).tiny)
+        for share, each in zip(copy_shares, pointed, strict=True):  # Eq. 4
+            mixture.scatter_add_(-1, each.tokens, share * each.weights)
+        return mixture.log()

@@ -1,33 +1,36 @@
 """Beam search over a whole batch at once, one cached step per word."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from models.dialog_model import DialogModel
+from models.ensemble import Ensemble
 from models.inputs import Context
-from models.mtn import MTN
 from models.settings import EOS, PAD, SOS, UNK, SearchSettings
 
 NEVER_CONTINUED_BY = [UNK, PAD, SOS, EOS]
 
 
 @torch.inference_mode()
-def beam_search(model: MTN, context: Context, settings: SearchSettings) -> list[list[int]]:
+def beam_search(
+    members: Sequence[tuple[DialogModel, Context]], settings: SearchSettings
+) -> list[list[int]]:
     """The best answer to each example: at least one word, without SOS or EOS.
 
     As in the authors' decoder, ending takes no place in the beam. At each step every live
     hypothesis also ends, scoring its log-probability plus the length reward for each token.
     """
-    encoded, caches = model.encode(context), model.new_caches()
-    query = context.texts["query"]
-    examples = torch.arange(len(query), device=query.device)
-    live = query.new_full((len(query), 1, 1), SOS)  # [B, K, words so far + 1]
-    live_scores = torch.zeros(len(query), 1, device=query.device)  # [B, K]
-    best = query.new_full((len(query), settings.max_words), PAD)
+    ensemble = Ensemble(members)
+    examples = torch.arange(ensemble.examples, device=ensemble.device)
+    live = examples.new_full((len(examples), 1, 1), SOS)  # [B, K, words so far + 1]
+    live_scores = torch.zeros(len(examples), 1, device=examples.device)  # [B, K]
+    best = examples.new_full((len(examples), settings.max_words), PAD)
     best_scores = torch.full_like(live_scores[:, 0], -math.inf)
     for words in range(settings.max_words + 1):
-        log_probs = model.decode(live[..., -1].reshape(-1, 1), encoded, caches)
+        log_probs = ensemble.next_words(live[..., -1].flatten())
         scores = live_scores[..., None] + log_probs.view(*live_scores.shape, -1)  # [B, K, V]
         if words:
             ended_scores, ended = (scores[..., EOS] + settings.length_reward * (words + 1)).max(1)
@@ -41,8 +44,7 @@ def beam_search(model: MTN, context: Context, settings: SearchSettings) -> list[
         most_reward = max(settings.length_reward * n for n in (words + 2, settings.max_words + 1))
         if (live_scores[:, 0] + most_reward <= best_scores).all():
             break
-        for cache in caches:
-            cache.reorder((examples[:, None] * live.shape[1] + parents).flatten())
+        ensemble.follow((examples[:, None] * live.shape[1] + parents).flatten())
         live = torch.cat([live[examples[:, None], parents], tokens[..., None]], -1)
     return [[token for token in answer if token != PAD] for answer in best.tolist()]
 

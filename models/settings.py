@@ -9,6 +9,9 @@ SPECIAL_WORDS = (UNK_WORD, PAD_WORD, SOS_WORD, EOS_WORD)
 UNK, PAD, SOS, EOS = range(len(SPECIAL_WORDS))
 
 TextSource = Literal["history", "summary", "query"]
+Architecture = Literal["mtn", "mstn"]
+Weight = Annotated[float, Field(ge=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -20,11 +23,14 @@ class Settings(BaseModel):
 class ModelSettings(Settings):
     """The defaults are those of Le and Chen 2020."""
 
+    architecture: Architecture = "mtn"
     features: list[str] = ["resnext101"]
     video_text: Literal["summary", "caption", "both", "none"] = "summary"
     history_turns: Annotated[int, Field(ge=0)] | Literal["all"] = "all"
     pointers: list[TextSource] = ["summary", "query"]
     """The texts that words can be copied from. "summary" is whatever `video_text` chose."""
+    generator: Literal["embedding", "linear"] = "embedding"
+    norm: Literal["pre", "post"] = "pre"
 
     width: Count = 512
     layers: Count = 6
@@ -34,12 +40,20 @@ class ModelSettings(Settings):
     attention_dropout: Share = 0.1
 
     epochs: Count = 50
+    patience: Count = 10
+    """Training stops after this many epochs without a lower validation loss."""
     batch_size: Count = 32
     warmup_steps: Count = 13_000
     learning_rate_factor: Annotated[float, Field(gt=0)] = 1.0
     label_smoothing: Share = 0.1
-    autoencoder_weight: Annotated[float, Field(ge=0)] = 1.0
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    autoencoder_weight: Weight | list[Weight] = 1.0
+    precision: Literal["auto", "fp32"] = "auto"
+    seed: Seed = 0
+
+    @property
+    def autoencoder_weights(self) -> list[float]:
+        weight = self.autoencoder_weight
+        return weight if isinstance(weight, list) else [weight] * len(self.features)
 
     @property
     def text_sources(self) -> list[TextSource]:
@@ -56,6 +70,8 @@ class ModelSettings(Settings):
             )
         if not set(self.pointers) <= set(self.text_sources):
             raise ValueError('with video_text = "none", "summary" cannot be among the pointers')
+        if len(self.autoencoder_weights) != len(self.features):
+            raise ValueError("autoencoder_weight should be one number, or one for each feature")
         for key, names in (("features", self.features), ("pointers", self.pointers)):
             if len(set(names)) < len(names):
                 raise ValueError(f"{key} names one entry twice")
@@ -73,6 +89,18 @@ PRESETS: dict[str, dict[str, Any]] = {
         "epochs": 12,
         "warmup_steps": 1000,
         "learning_rate_factor": 0.5,
+    },
+    "mstn": {
+        "architecture": "mstn",
+        "features": ["i3d_flow", "vggish"],
+        "video_text": "both",
+        "pointers": [],
+        "layers": 1,
+        "heads": 8,
+        "feed_forward_ratio": 1,
+        "dropout": 0.2,
+        "epochs": 20,
+        "warmup_steps": 9660,
     },
 }
 

@@ -51,6 +51,11 @@ class Artifact:
     def folder(self) -> Path:
         return self.workdir / "store" / self.stage / self.key
 
+    @property
+    def unfinished(self) -> Path:
+        """Where a long build may keep its state, to go on from after a kill."""
+        return self.folder.with_suffix(".unfinished")
+
     def record(self) -> dict[str, Any]:
         return read_json(self.folder / RECORD)
 
@@ -92,6 +97,8 @@ class Artifact:
     def _store(self, build: Callable[[Path], None]) -> None:
         partial, started = partial_path(self.folder), time.monotonic()
         partial.mkdir()
+        if self.unfinished.exists() and self.unfinished.stat().st_mtime_ns < self.since_ns:
+            self.unfinished.unlink()
         try:
             build(partial)
             record = {
@@ -105,6 +112,7 @@ class Artifact:
                 sync(file)
             shutil.rmtree(self.folder, ignore_errors=True)  # forced, or not whole
             partial.rename(self.folder)
+            self.unfinished.unlink(missing_ok=True)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 

@@ -1,4 +1,4 @@
-"""Turns of dialogs as examples, and examples as padded batches of similar length."""
+"""Turns of dialogs as examples, and examples as batches of similar length."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from models.inputs import Context, Stream
-from models.settings import EOS, PAD, SOS, ModelSettings, TextSource
+from models.inputs import Context, Stream, stream
+from models.settings import EOS, SOS, ModelSettings, TextSource
 from pipeline.feature_store import RowsOnDisk
 from pipeline.tokens import Ids, Texts, TokenizedSplit
 
@@ -27,7 +26,7 @@ Indices = NDArray[np.intp]
 
 class Batch(NamedTuple):
     context: Context
-    answers: Tensor  # [B, T], from SOS to EOS and then PAD
+    answers: Stream  # from SOS on, without EOS
 
 
 class Located(NamedTuple):
@@ -41,14 +40,6 @@ class Located(NamedTuple):
 
 def wrapped(*parts: Ids) -> list[int]:
     return [SOS, *(token for part in parts for token in part.tolist()), EOS]
-
-
-def padded(items: Sequence[NDArray[Any]], fill: int, dtype: type, device: torch.device) -> Tensor:
-    shape = len(items), max(map(len, items)), *items[0].shape[1:]
-    batch: NDArray[Any] = np.full(shape, fill, dtype)
-    for row, item in zip(batch, items, strict=True):
-        row[: len(item)] = item
-    return torch.from_numpy(batch).to(device)
 
 
 class Examples:
@@ -96,6 +87,9 @@ class Examples:
     def __len__(self) -> int:
         return len(self._turns)
 
+    def batch_count(self, size: int) -> int:
+        return -(-len(self) // size)
+
     def sorted_batches(self, size: int, among: Indices | None = None) -> list[Indices]:
         among = np.arange(len(self)) if among is None else among
         order = among[np.argsort(self._lengths[among], kind="stable")]
@@ -118,13 +112,14 @@ class Examples:
             "summary": [self._video_texts[dialog] for dialog in dialogs],
             "query": [self._utterances[2 * turn] for turn in turns],
         }
-        streams = []
-        for feature in self._features:
-            rows = [feature.read(self._video_ids[dialog]) for dialog in dialogs]
-            present = [np.ones(len(each)) for each in rows]
-            streams.append(
-                Stream(padded(rows, 0, np.float32, device), padded(present, 0, bool, device))
-            )
-        tokens = {name: padded(texts[name], PAD, np.int64, device) for name in self._sources}
-        answers = [self._utterances[2 * turn + 1] for turn in turns]
-        return Batch(Context(tokens, streams), padded(answers, PAD, np.int64, device))
+        videos = [self._video_ids[dialog] for dialog in dialogs]
+        answers = [self._utterances[2 * turn + 1][:-1] for turn in turns]
+
+        def sent(arrays: Sequence[NDArray[Any]], dtype: torch.dtype) -> Stream:
+            return stream([torch.as_tensor(each, dtype=dtype) for each in arrays], device)
+
+        context = Context(
+            {name: sent(texts[name], torch.int64) for name in self._sources},
+            [sent(list(map(feature.read, videos)), torch.float32) for feature in self._features],
+        )
+        return Batch(context, sent(answers, torch.int64))

@@ -8,7 +8,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 
-from models.mtn import MTN
+from models.architectures import new_model
+from models.dialog_model import DialogModel
 from models.settings import ModelSettings
 from pipeline.files import check_format
 from pipeline.vocabulary import Vocabulary
@@ -17,7 +18,7 @@ CHECKPOINT_FORMAT = 1
 
 
 class Checkpoint(NamedTuple):
-    model: MTN
+    model: DialogModel
     vocabulary: Vocabulary
     features: list[dict[str, Any]]  # each feature's width and recipe, in the model's order
 
@@ -40,6 +41,6 @@ def load_checkpoint(path: Path, device: torch.device) -> Checkpoint:
     check_format(path, metadata.get("format_version"), CHECKPOINT_FORMAT)
     vocabulary, features = Vocabulary(metadata["vocabulary"]), metadata["features"]
     settings = ModelSettings.model_validate(metadata["settings"])
-    model = MTN(settings, len(vocabulary), [feature["width"] for feature in features])
+    model = new_model(settings, len(vocabulary), [feature["width"] for feature in features])
     model.load_state_dict(load_file(path))
     return Checkpoint(model.to(device).eval(), vocabulary, features)

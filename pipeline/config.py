@@ -1,42 +1,32 @@
-"""The TOML config: its tables, and errors that name the key at fault."""
+"""A job's config: its tables, and how they refer to each other."""
 
-import re
-import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, ValidationInfo
+from pydantic import Field
 
 from extractors.recipes import READY_MADE, RECIPES, Precision, Recipe
 from extractors.weights.published import UNTRAINED
-from models.settings import PRESETS, ModelSettings, SearchSettings, Settings
+from models.settings import PRESETS, ModelSettings, SearchSettings, Seed, Settings
 from pipeline.errors import InputError, suggestion
-from pipeline.files import check_size
-from pipeline.names import Protocol
+from pipeline.names import Metric, Protocol
+from pipeline.tables import (
+    ConfigPath,
+    ConfigPaths,
+    Table,
+    apply_override,
+    check_keys,
+    choose,
+    located,
+    named,
+    read_toml,
+    section,
+)
 
-MAX_CONFIG_BYTES = 2**20
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # names become file names and parts of keys
-
-Table = dict[str, Any]
-Section = TypeVar("Section", bound=BaseModel)
-
-
-def located(text: str, folder: Path) -> Path:
-    return folder / Path(text).expanduser()
-
-
-def _path(value: object, info: ValidationInfo) -> Path:
-    if not isinstance(value, str) or not value or "\0" in value:
-        raise ValueError("should be a path in quotes")
-    return located(value, Path(str(info.context)))
-
-
-ConfigPath = Annotated[Path, BeforeValidator(_path)]
-ConfigPaths = Annotated[
-    list[ConfigPath], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+PublishedScores = dict[str, dict[Metric, float]]  # by test set
 
 
 class General(Settings):
@@ -56,6 +46,11 @@ class TestSet(Settings):
     dialogs: ConfigPath
     references: ConfigPath | None = None
     protocol: Protocol | None = None
+    every_turn: bool = False
+
+    @property
+    def reference_file(self) -> Path | None:
+        return self.references or (self.dialogs if self.every_turn else None)
 
 
 class Extract(Settings):
@@ -65,6 +60,19 @@ class Extract(Settings):
 
 class Imported(Settings):
     folders: ConfigPaths = Field(alias="from", min_length=1)
+
+
+class Variant(Settings):
+    """What a model's table may hold beside its settings."""
+
+    preset: str = "mtn-pointer"
+    seeds: Annotated[list[Seed], Field(max_length=100)] = Field([])
+    published: PublishedScores = Field({})
+
+
+class Ensemble(Settings):
+    members: list[str] = Field(alias="ensemble", min_length=1)
+    published: PublishedScores = Field({})
 
 
 @dataclass(frozen=True)
@@ -77,8 +85,14 @@ class Config:
     precision: Precision
     recipes: dict[str, Recipe]  # the features to extract
     imports: dict[str, list[Path]]  # the features to take from folders of .npy files
-    models: dict[str, ModelSettings]
+    models: dict[str, ModelSettings]  # those to train: one for each seed
+    ensembles: dict[str, list[str]]  # of `models`
+    repeats: dict[str, list[str]]  # the models that differ only in their seed
+    published: dict[str, PublishedScores]  # for every [models.NAME]
     decode: SearchSettings
+
+    def members(self, name: str) -> list[str]:
+        return self.ensembles.get(name, [name])
 
 
 def load_config(path: Path | None, overrides: Sequence[str] = ()) -> Config:
@@ -92,42 +106,19 @@ def load_config(path: Path | None, overrides: Sequence[str] = ()) -> Config:
         raise InputError(f"{path}: {error}" if path else str(error)) from None
 
 
-def read_toml(path: Path) -> Table:
-    try:
-        check_size(path, MAX_CONFIG_BYTES)
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from error
-    except RecursionError as error:
-        raise InputError(f"{path} is nested too deeply") from error
-
-
-def apply_override(table: Table, override: str) -> None:
-    key, equals, text = override.partition("=")
-    *parents, last = key.strip().split(".")
-    if not equals or not all([*parents, last]):
-        raise InputError(f'--set takes KEY=VALUE, such as decode.beam=3, not "{override}"')
-    for parent in parents:
-        table = table.setdefault(parent, {})
-        if not isinstance(table, dict):
-            raise InputError(f"--set {key}: {parent} is not a table")
-    try:
-        table[last] = tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        table[last] = text.strip()  # a shell has taken the quotes off
-
-
 class Reader:
     def __init__(self, source: Path | None) -> None:
         self.source = source
         self.folder = source.absolute().parent if source else Path.cwd()
+        self.section = partial(section, folder=self.folder)
+        self.models: dict[str, ModelSettings] = {}
+        self.runs: dict[str, list[str]] = {}  # the trained models that each table stands for
+        self.ensembles: dict[str, list[str]] = {}
+        self.published: dict[str, PublishedScores] = {}
+        self.wanted: dict[str, list[str]] = {}  # features, by the key that asks for them
 
     def config(self, table: Table) -> Config:
-        tables = "data", "extract", "features", "models", "decode"
+        tables = "data", "extract", "features", "all_models", "models", "decode"
         general = self.section(General, table, "", besides=tables)
         data = self.section(Data, table.get("data", {}), "data", besides=["test"])
         extract = self.section(Extract, table.get("extract", {}), "extract")
@@ -135,27 +126,19 @@ class Reader:
             name: self.section(TestSet, entry, f"data.test.{name}")
             for name, entry in named(table.get("data", {}).get("test", {}), "data.test").items()
         }
-        entries: dict[str, Table] = {name: {} for name in (*RECIPES, *READY_MADE)} | named(
-            table.get("features", {}), "features"
-        )
+        entries: dict[str, Table] = {name: {} for name in (*RECIPES, *READY_MADE)}
+        entries |= named(table.get("features", {}), "features")
         features = {name: self.feature(name, entry) for name, entry in entries.items()}
-        models = {
-            name: self.model(name, entry)
-            for name, entry in named(table.get("models", {}), "models").items()
-        }
-        wanted = {"extract.features": extract.features}
-        wanted |= {f"models.{name}.features": model.features for name, model in models.items()}
-        needed = {
-            name: choose(features, name, key) for key, names in wanted.items() for name in names
-        }
-        if not needed and not models:
+        self.wanted["extract.features"] = extract.features
+        self.read_models(named(table.get("models", {}), "models"), table.get("all_models", {}))
+        needed = {n: choose(features, n, key) for key, names in self.wanted.items() for n in names}
+        if not needed and not self.models:
             raise InputError("there is nothing to do. Set extract.features, or add [models.NAME].")
         recipes = {name: each for name, each in needed.items() if isinstance(each, Recipe)}
         if recipes and not data.videos:
             raise InputError(f"data.videos is needed, to extract {', '.join(recipes)}")
-        if models and not (data.train and data.valid):
+        if self.models and not (data.train and data.valid):
             raise InputError("data.train and data.valid are both needed to train a model")
-        decode = self.section(SearchSettings, table.get("decode", {}), "decode")
         return Config(
             source=self.source,
             workdir=general.workdir,
@@ -165,8 +148,11 @@ class Reader:
             precision=extract.precision,
             recipes=recipes,
             imports={n: each.folders for n, each in needed.items() if isinstance(each, Imported)},
-            models=models,
-            decode=decode,
+            models=self.models,
+            ensembles=self.ensembles,
+            repeats={name: runs for name, runs in self.runs.items() if runs != [name]},
+            published=self.published,
+            decode=self.section(SearchSettings, table.get("decode", {}), "decode"),
         )
 
     def feature(self, name: str, table: Table) -> Recipe | Imported:
@@ -184,55 +170,29 @@ class Reader:
         paths = {key: file for key, file in files.items() if file not in (None, UNTRAINED)}
         return recipe.model_copy(update={k: str(located(p, self.folder)) for k, p in paths.items()})
 
-    def model(self, name: str, table: Table) -> ModelSettings:
-        preset = choose(PRESETS, table.get("preset", "mtn-pointer"), f"models.{name}.preset")
-        return self.section(ModelSettings, preset | table, f"models.{name}", besides=["preset"])
+    def read_models(self, tables: dict[str, Table], shared: object) -> None:
+        if not isinstance(shared, dict):
+            raise InputError("all_models should be a table, [all_models]")
+        check_keys(shared, [*ModelSettings.model_fields, "preset", "seeds"], "all_models")
+        for name, table in tables.items():
+            if "ensemble" not in table:
+                self.model(name, shared | table)
+        for name, table in tables.items():
+            if "ensemble" in table:
+                ensemble = self.section(Ensemble, table, where := f"models.{name}")
+                runs = (choose(self.runs, each, f"{where}.ensemble") for each in ensemble.members)
+                self.ensembles[name] = [run for each in runs for run in each]
+                self.published[name] = ensemble.published
 
-    def section(
-        self, kind: type[Section], table: object, where: str, besides: Sequence[str] = ()
-    ) -> Section:
-        """Validates a table, leaving the keys in `besides` to the caller."""
-        if not isinstance(table, dict):
-            raise InputError(f"{where} should be a table, [{where}]")
-        known = [*(field.alias or key for key, field in kind.model_fields.items()), *besides]
-        for key in table:
-            if key not in known:
-                raise InputError(f"unknown key {dotted(where, key)}. {suggestion(key, known)}")
-        try:
-            own = {key: value for key, value in table.items() if key not in besides}
-            return kind.model_validate(own, context=self.folder)
-        except ValidationError as error:
-            raise InputError(describe(error, where)) from None
-
-
-def dotted(*parts: object) -> str:
-    return ".".join(str(part) for part in parts if part != "")
-
-
-def describe(error: ValidationError, where: str) -> str:
-    first, *others = error.errors()
-    field = first["loc"][:1]
-    if first["type"] == "missing":
-        return f"{dotted(where, *field)} is missing"
-    alternatives = [first, *(other for other in others if other["loc"][:1] == field)]
-    messages = (re.sub("^(Input |Value error, )", "", each["msg"]) for each in alternatives)
-    given = f" (it is {first['input']!r:.80})" if field else ""
-    return f"{dotted(where, *field)}: {' or '.join(dict.fromkeys(messages))}{given}"
-
-
-def named(tables: object, where: str) -> dict[str, Table]:
-    if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
-        raise InputError(f"{where} should hold named tables, such as [{where}.NAME]")
-    for name in tables:
-        if not NAME.fullmatch(name):
-            raise InputError(f'{where}: the name "{name}" may hold only letters, digits, _ and -')
-    return tables
-
-
-Choice = TypeVar("Choice")
-
-
-def choose(choices: Mapping[str, Choice], name: object, where: str) -> Choice:
-    if not isinstance(name, str) or name not in choices:
-        raise InputError(f'{where}: "{name}" is unknown. {suggestion(str(name), choices)}')
-    return choices[name]
+    def model(self, name: str, table: Table) -> None:
+        where = f"models.{name}"
+        variant = self.section(Variant, table, where, besides=list(ModelSettings.model_fields))
+        if variant.seeds and "seed" in table:
+            raise InputError(f"{where} has both seed and seeds")
+        table = choose(PRESETS, variant.preset, f"{where}.preset") | table
+        settings = self.section(ModelSettings, table, where, besides=list(Variant.model_fields))
+        # A user's name holds no dot, so these are free.
+        seeds = {f"{name}.seed{seed}": seed for seed in variant.seeds} or {name: settings.seed}
+        self.models |= {run: settings.model_copy(update={"seed": s}) for run, s in seeds.items()}
+        self.runs[name], self.published[name] = list(seeds), variant.published
+        self.wanted[f"{where}.features"] = settings.features

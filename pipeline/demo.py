@@ -68,18 +68,13 @@ weights = "untrained"
 weights = "untrained"
 
 [models.with_features]
-preset = "mtn-pointer-small"
 features = ["resnext101", "i3d_rgb", "vggish"]
-layers = 1
-dropout = 0.1
-epochs = 15
-batch_size = 16
-warmup_steps = 100
-learning_rate_factor = 0.2
 
 [models.text_only]
-preset = "mtn-pointer-small"
 features = []
+
+[all_models]
+preset = "mtn-pointer-small"
 layers = 1
 dropout = 0.1
 epochs = 15

@@ -1,4 +1,4 @@
-"""The official DSTC dialog files, which are also the format of results."""
+"""Dialog files: the DSTC layout, which results have too, and the raw one of CVPR 2019."""
 
 import hashlib
 import unicodedata
@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdap
 
 from pipeline.errors import InputError
 from pipeline.files import read_json
+from pipeline.words import split_words
 
 UNDISCLOSED = "__UNDISCLOSED__"
 # Attention grows with the square of a text's length. The official files stay far below both.
@@ -34,11 +35,14 @@ class Turn(BaseModel):
     answer: Text
 
 
+Turns = Annotated[list[Turn], Field(min_length=1, max_length=MAX_TURNS)]
+
+
 class Dialog(BaseModel):
     image_id: VideoId
     caption: OptionalText = ""
     summary: OptionalText = ""
-    dialog: Annotated[list[Turn], Field(min_length=1, max_length=MAX_TURNS)]
+    dialog: Turns
 
 
 def entries(path: Path, content: Any, key: str, kind: type[Entry]) -> list[Entry]:
@@ -61,8 +65,46 @@ def entries(path: Path, content: Any, key: str, kind: type[Entry]) -> list[Entry
     return checked
 
 
+class RawDialog(BaseModel):
+    image_id: VideoId
+    script: OptionalText = ""
+    summary: OptionalText = ""
+    data: Turns
+
+    def in_dstc_form(self) -> dict[str, Any]:
+        def split(text: str) -> str:
+            return UNDISCLOSED if is_undisclosed(text) else " ".join(split_words(text))
+
+        turns = [{"question": split(t.question), "answer": split(t.answer)} for t in self.data]
+        texts = {"caption": split(self.script), "summary": split(self.summary)}
+        return {"image_id": self.image_id, **texts, "dialog": turns}
+
+
+def read_dialog_file(path: Path) -> Any:
+    """Its JSON, in the DSTC layout if it has the raw one."""
+    content = read_json(path)
+    values = content.values() if isinstance(content, dict) and "dialogs" not in content else []
+    if not any(isinstance(each, dict) and "data" in each for each in values):
+        return content
+    listed = [
+        (each if isinstance(each, dict) else {}) | {"image_id": v} for v, each in content.items()
+    ]
+    raw = entries(path, {"dialogs": listed}, "dialogs", RawDialog)
+    return {"dialogs": [each.in_dstc_form() for each in raw]}
+
+
 def read_dialogs(path: Path) -> list[Dialog]:
-    return entries(path, read_json(path), "dialogs", Dialog)
+    return entries(path, read_dialog_file(path), "dialogs", Dialog)
+
+
+def turn_by_turn(dialogs: Sequence[Dialog]) -> list[Dialog]:
+    """Each dialog as far as each turn whose answer it gives."""
+    return [
+        each.model_copy(update={"dialog": each.dialog[: number + 1]})
+        for each in dialogs
+        for number, turn in enumerate(each.dialog)
+        if not is_undisclosed(turn.answer)
+    ]
 
 
 def identity_of(dialogs: list[Dialog]) -> str:

@@ -1,9 +1,9 @@
-"""Reading users' JSON, and writing files so that no reader sees half of one."""
+"""Reading users' files, and writing files so that no reader sees half of one."""
 
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,21 +13,21 @@ from pipeline.errors import InputError
 MAX_JSON_BYTES = 256 * 2**20  # the official training set is under a tenth of this
 
 
-def check_size(path: Path, limit: int) -> None:
-    if path.stat().st_size > limit:
-        raise InputError(f"{path} is larger than the limit of {limit // 2**20} MiB")
-
-
 def read_json(path: Path) -> Any:
+    return read_parsed(path, json.loads, "JSON", MAX_JSON_BYTES)
+
+
+def read_parsed(path: Path, parse: Callable[[bytes], Any], language: str, limit: int) -> Any:
     try:
-        check_size(path, MAX_JSON_BYTES)
-        return json.loads(path.read_bytes())
+        if path.stat().st_size > limit:
+            raise InputError(f"{path} is larger than the limit of {limit // 2**20} MiB")
+        return parse(path.read_bytes())
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except ValueError as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
+        raise InputError(f"{path} is not valid {language}: {error}") from error
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply") from error
 

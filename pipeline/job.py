@@ -3,22 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from pipeline.artifacts import Artifact
 from pipeline.config import Config
-from pipeline.dialogs import Dialog, identity_of, read_dialogs
+from pipeline.dialogs import Dialog, identity_of, read_dialogs, turn_by_turn
 from pipeline.errors import InputError, counted, some
 from pipeline.identity import key_of
 from pipeline.inventory import Inventory
 from pipeline.names import Stage
-from pipeline.scoring.metrics import has_java
-from pipeline.scoring.references import Question, References, read_references
+from pipeline.scoring.measures import has_java
+from pipeline.scoring.references import Question, References, own_answers, read_references
 from pipeline.tokens import TOKENS_FILE
 from pipeline.vocabulary import VOCABULARY_FILE
 
 WEIGHTS_FILE, TRAINING_FILE = "model.safetensors", "training.json"
+CURVES_FILE = "events.out.tfevents.avsd"
 ANSWERS_FILE, SCORES_FILE, REPORT_FILE = "answers.json", "scores.json", "report.html"
 MISSING_SHOWN = 100
 SKIP_ADVICE = "To go on without them, set data.skip_missing_videos = true."
@@ -61,28 +63,35 @@ class Job:
 
     @property
     def answered(self) -> list[tuple[str, str]]:
-        """Each model with each test set."""
-        return [(model, test) for model in self.config.models for test in self.config.tests]
+        """Each model and ensemble with each test set."""
+        return list(product([*self.config.models, *self.config.ensembles], self.config.tests))
 
     @property
     def scored(self) -> list[tuple[str, str]]:
-        return [
-            (model, test) for model, test in self.answered if self.config.tests[test].references
-        ]
+        pairs = *self.answered, *product(self.config.repeats, self.config.tests)
+        return [(model, test) for model, test in pairs if self.config.tests[test].reference_file]
 
     def _dialogs(self, split: str) -> list[Dialog]:
-        return read_dialogs(self.splits[split])
+        dialogs = read_dialogs(self.splits[split])
+        if any(split == split_of(name) and t.every_turn for name, t in self.config.tests.items()):
+            dialogs = turn_by_turn(dialogs)
+        if not dialogs:
+            raise InputError(f"{self.splits[split]} gives no answers, which every_turn needs")
+        return dialogs
 
     def _references(self, test: str) -> References:
         test_set = self.config.tests[test]
-        assert test_set.references
+        if not test_set.references:
+            return own_answers(test_set.dialogs, self.dialogs(split_of(test)))
         references = read_references(test_set.references)
         asked = [Question(d.image_id, len(d.dialog) - 1) for d in self.dialogs(split_of(test))]
         references.match(asked, test_set.dialogs)  # fails now, not after days of training
         return references
 
     def untrained_features(self, model: str) -> list[str]:
-        names = self.config.models[model].features
+        names = dict.fromkeys(
+            n for m in self.config.members(model) for n in self.config.models[m].features
+        )
         return [name for name in names if self.inventory.stores[name].feature.is_untrained]
 
     def vocabulary(self) -> Artifact:
@@ -122,25 +131,34 @@ class Job:
                 "the validation tokens": self.tokens("valid"),
                 "the features": self._rows_identity(model, ["train", "valid"]),
             },
-            views={file: f"checkpoints/{model}/{file}" for file in (WEIGHTS_FILE, TRAINING_FILE)},
+            views={
+                file: f"checkpoints/{model}/{file}"
+                for file in (WEIGHTS_FILE, TRAINING_FILE, CURVES_FILE)
+            },
             forced=bool(settings.features) and self.inventory.redo,
         )
 
     def answers(self, model: str, test: str) -> Artifact:
+        inputs: dict[str, Artifact | str] = {"the test tokens": self.tokens(split_of(test))}
+        for place, member in enumerate(self.config.members(model), 1):
+            label = "the model" if member == model else f"member {place}"
+            inputs[label] = self.checkpoint(member)
+            inputs[f"the test features of {label}"] = self._rows_identity(member, [split_of(test)])
+        means = [name for name, runs in self.config.repeats.items() if model in runs]
         return self._artifact(
             "generate",
             f"{model}/{test}",
             settings=self.config.decode.model_dump(),
-            inputs={
-                "the model": self.checkpoint(model),
-                "the test tokens": self.tokens(split_of(test)),
-                "the test features": self._rows_identity(model, [split_of(test)]),
-            },
+            inputs=inputs,
             views={ANSWERS_FILE: f"results/{model}/{test}.json"},
-            outdates=(f"results/{model}/{test}.scores.json",),
+            outdates=tuple(f"results/{name}/{test}.scores.json" for name in (model, *means)),
         )
 
     def scores(self, model: str, test: str) -> Artifact:
+        views = {SCORES_FILE: f"results/{model}/{test}.scores.json"}
+        if runs := self.config.repeats.get(model):
+            each = {f"the scores of {run}": self.scores(run, test) for run in runs}
+            return self._artifact("score", f"{model}/{test}", inputs=each, views=views)
         references = self.references(test)
         protocol = self.config.tests[test].protocol or references.protocol
         complete = self._artifact(
@@ -151,7 +169,7 @@ class Job:
                 "the answers": self.answers(model, test),
                 "the references": references.identity,
             },
-            views={SCORES_FILE: f"results/{model}/{test}.scores.json"},
+            views=views,
         )
         if has_java() or complete.is_stored():
             return complete
@@ -170,7 +188,9 @@ class Job:
         inputs: dict[str, Artifact | str] = {
             "the features": key_of(features, digests),
             "the failed videos": key_of([f.video_id for f in inventory.own_failures()]),
-            "the list of outputs": key_of(list(self.config.models), self.answered),
+            "the list of outputs": key_of(
+                list(self.config.models), self.answered, self.config.published
+            ),
         }
         inputs |= {f"model {model}": self.checkpoint(model) for model in self.config.models}
         inputs |= {f"answers {m}/{t}": self.answers(m, t) for m, t in self.answered}

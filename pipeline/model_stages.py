@@ -1,20 +1,24 @@
 """The train and generate stages. Each fills the folder of its artifact."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from models.mtn import MTN
+from models.architectures import new_model
+from models.dialog_model import DialogModel
 from models.search import beam_search
 from pipeline.batches import Examples, Located
 from pipeline.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from pipeline.curves import Curves
 from pipeline.devices import pick_device
 from pipeline.dialogs import with_answers
 from pipeline.errors import InputError, StageError, counted, some
 from pipeline.files import write_json
 from pipeline.job import (
     ANSWERS_FILE,
+    CURVES_FILE,
     MISSING_SHOWN,
     SKIP_ADVICE,
     TRAINING_FILE,
@@ -68,9 +72,12 @@ def train(job: Job, name: str, folder: Path) -> None:
     train_examples, valid_examples = (examples(job, name, features, s) for s in ("train", "valid"))
     vocabulary = Vocabulary.load(job.vocabulary().folder / VOCABULARY_FILE)
     torch.manual_seed(settings.seed)
-    model = MTN(settings, len(vocabulary), [feature.width for feature in features])
-    trainer = Trainer(model, pick_device(job.config.device))
-    epochs = trainer.fit(train_examples, valid_examples, f"train {name}")
+    model = new_model(settings, len(vocabulary), [feature.width for feature in features])
+    trainer = Trainer(model, train_examples, valid_examples, pick_device(job.config.device))
+    artifact = job.checkpoint(name)
+    curves = Curves(artifact.workdir / artifact.views[CURVES_FILE])  # there, to be watched live
+    trainer.fit(f"train {name}", artifact.unfinished, curves)
+    shutil.copyfile(curves.path, folder / CURVES_FILE)
     recipes = [
         {"width": rows.width, "recipe": job.inventory.stores[feature].feature.settings}
         for feature, rows in zip(settings.features, features, strict=True)
@@ -79,23 +86,27 @@ def train(job: Job, name: str, folder: Path) -> None:
     log = {
         "settings": settings.model_dump(),
         "parameters": sum(weight.numel() for weight in model.parameters()),
-        "best_epoch": min(epochs, key=lambda epoch: epoch.valid_loss).number,
-        "epochs": [epoch._asdict() for epoch in epochs],
+        "best_epoch": trainer.best_epoch,
+        "epochs": [epoch._asdict() for epoch in trainer.epochs],
     }
     write_json(folder / TRAINING_FILE, log | notices(job, name, train_examples, valid_examples))
 
 
 def generate(job: Job, name: str, test: str, folder: Path) -> None:
     device = pick_device(job.config.device)
-    model, vocabulary, _ = load_checkpoint(job.checkpoint(name).folder / WEIGHTS_FILE, device)
-    features = [located(job, feature) for feature in job.config.models[name].features]
-    questions = examples(job, name, features, split_of(test), last_turns=True)
+    members: list[tuple[DialogModel, Examples]] = []
+    for member in job.config.members(name):
+        model, vocabulary, _ = load_checkpoint(job.checkpoint(member).folder / WEIGHTS_FILE, device)
+        features = [located(job, feature) for feature in job.config.models[member].features]
+        members.append((model, examples(job, member, features, split_of(test), last_turns=True)))
+    questions = members[0][1]
     answers = [""] * len(questions)
     with Bar(f"generate {name}/{test}", len(questions), "answers") as bar:
         for indices in questions.sorted_batches(SEARCH_BATCH[device.type]):
-            found = beam_search(model, questions.batch(indices, device).context, job.config.decode)
-            for index, tokens in zip(indices, found, strict=True):
+            asked = [(model, own.batch(indices, device).context) for model, own in members]
+            for index, tokens in zip(indices, beam_search(asked, job.config.decode), strict=True):
                 answers[index] = vocabulary.decode(tokens)
             bar.advance(len(indices))
     dialogs = with_answers(job.dialogs(split_of(test)), answers)
-    write_json(folder / ANSWERS_FILE, notices(job, name, questions) | {"dialogs": dialogs})
+    notes = notices(job, name, *(own for _, own in members))
+    write_json(folder / ANSWERS_FILE, notes | {"dialogs": dialogs})

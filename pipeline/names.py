@@ -5,3 +5,5 @@ from typing import Literal, get_args
 Stage = Literal["scan", "features", "tokens", "train", "generate", "score", "report"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 Protocol = Literal["dstc7", "dstc8", "dstc10"]
+Metric = Literal["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr"]
+METRICS: tuple[Metric, ...] = get_args(Metric)

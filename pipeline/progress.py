@@ -21,9 +21,9 @@ def say(message: str, style: str | None = None) -> None:
 def pace(task: progress.Task) -> str:
     elapsed = task.elapsed or 0
     count = f"{task.completed:,.0f}/{task.total:,.0f} {task.fields['unit']}"
-    if not task.completed or not elapsed:
+    if not (new := task.completed - task.fields["before"]) or not elapsed:
         return count
-    rate = task.completed / elapsed
+    rate = new / elapsed
     if task.finished:
         return f"{count}, {rate:,.2f}/s, took {timedelta(seconds=round(elapsed))}"
     return f"{count}, {rate:,.2f}/s, {timedelta(seconds=round((task.remaining or 0) / rate))} left"
@@ -35,7 +35,7 @@ class PaceColumn(progress.ProgressColumn):
 
 
 class Bar:
-    def __init__(self, title: str, total: int, unit: str) -> None:
+    def __init__(self, title: str, total: int, unit: str, before: int = 0) -> None:
         self._title = title
         self._display = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -47,7 +47,9 @@ class Bar:
             refresh_per_second=4,
             disable=not console.is_terminal,
         )
-        self._id = self._display.add_task(title, total=total, unit=unit, note="")
+        self._id = self._display.add_task(
+            title, total=total, completed=before, before=before, unit=unit, note=""
+        )
         self._logged_at = time.monotonic()
 
     def __enter__(self) -> Self:

@@ -6,14 +6,16 @@ from typing import Any
 
 from pipeline.files import read_json
 from pipeline.job import ANSWERS_FILE, REPORT_FILE, SCORES_FILE, TRAINING_FILE, Job
-from pipeline.scoring.metrics import METRICS
+from pipeline.names import METRICS
 
 SAMPLE_ANSWERS = 8
 
 
 def all_scores(job: Job) -> dict[tuple[str, str], dict[str, Any]]:
-    """By model and test set, for those that have been scored."""
-    artifacts = {pair: job.scores(*pair) for pair in job.scored}
+    """By model and test set, for those that have been scored. Seeds count only by their mean."""
+    shown = [pair for pair in job.scored if pair[0] in job.config.published]
+    tests = list(job.config.tests)
+    artifacts = {pair: job.scores(*pair) for pair in sorted(shown, key=lambda p: tests.index(p[1]))}
     return {
         pair: read_json(a.folder / SCORES_FILE) for pair, a in artifacts.items() if a.is_stored()
     }

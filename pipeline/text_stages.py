@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pipeline.files import write_json
+from pipeline.files import read_json, write_json
 from pipeline.job import ANSWERS_FILE, SCORES_FILE, Job
-from pipeline.scoring.metrics import score_file
+from pipeline.scoring.metrics import over_seeds, score_file
 from pipeline.tokens import TOKENS_FILE, TokenizedSplit
 from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
 
@@ -20,6 +20,10 @@ def tokenize(job: Job, split: str, folder: Path) -> None:
 
 
 def score(job: Job, model: str, test: str, folder: Path) -> None:
+    if runs := job.config.repeats.get(model):
+        each = [read_json(job.scores(run, test).folder / SCORES_FILE) for run in runs]
+        write_json(folder / SCORES_FILE, over_seeds(each))
+        return
     answers = job.answers(model, test).folder / ANSWERS_FILE
     scores = score_file(answers, job.references(test), job.config.tests[test].protocol)
-    write_json(folder / SCORES_FILE, scores)
+    write_json(folder / SCORES_FILE, scores.as_json())

@@ -1,18 +1,31 @@
-"""The training loop."""
+"""The training loop. Its random choices depend only on the seed and the step, so it can resume."""
 
 import math
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
 
+from models.dialog_model import DialogModel
 from models.losses import Losses, dialog_losses
-from models.mtn import MTN
 from models.settings import ModelSettings
-from pipeline.batches import Examples, Indices
+from pipeline import interrupts
+from pipeline.batches import Batch, Examples
+from pipeline.curves import Curves
+from pipeline.devices import mixed_precision
 from pipeline.errors import StageError
-from pipeline.progress import Bar
+from pipeline.files import replacing
+from pipeline.progress import Bar, say
+
+STEPS_PER_READING = 50  # reading the losses makes a GPU finish its queue
+SAVE_SECONDS = 60
+MAX_SAVING_SHARE = 0.05
 
 
 class Epoch(NamedTuple):
@@ -27,63 +40,148 @@ def learning_rate(step: int, settings: ModelSettings) -> float:
     return settings.learning_rate_factor * settings.width**-0.5 * shape
 
 
-def mean_loss(batches: Iterable[Losses]) -> float:
-    """Waits for the device only once, at the end."""
-    sums, tokens = zip(*((losses.sums.detach(), losses.tokens) for losses in batches), strict=True)
-    return Losses(torch.stack(sums).sum(0), torch.stack(tokens).sum(0)).mean.item()
-
-
 class Trainer:
-    def __init__(self, model: MTN, device: torch.device) -> None:
-        self.model = model.to(device)
-        self.device = device
-        self.settings = model.settings
-        self.optimizer = torch.optim.Adam(
+    def __init__(
+        self, model: DialogModel, train: Examples, valid: Examples, device: torch.device
+    ) -> None:
+        self.model, self.settings = model.to(device), model.settings
+        self._train, self._valid, self._device = train, valid, device
+        self._autocast = mixed_precision(device, self.settings)
+        self._optimizer = torch.optim.Adam(
             model.parameters(), betas=(0.9, 0.98), eps=1e-9, fused=True
         )
-        self.steps = 0
+        self._epoch_steps = train.batch_count(self.settings.batch_size)
+        self._step_losses: list[float] = []
+        self._unread: list[Tensor] = []
+        self._valid_losses: list[float] = []
+        self._best_weights: dict[str, Tensor] = {}
+        self._plotted_steps = self._plotted_epochs = 0
 
-    def fit(self, train: Examples, valid: Examples, title: str) -> list[Epoch]:
-        """Leaves the model with the weights of the epoch that had the lowest validation loss."""
-        epochs: list[Epoch] = []
-        best_loss, best_weights = math.inf, {}
-        with Bar(title, self.settings.epochs * len(train), "examples") as bar:
-            for number in range(1, self.settings.epochs + 1):
-                rng = np.random.default_rng([self.settings.seed, number])
-                batches = train.shuffled_batches(self.settings.batch_size, rng)
-                train_loss = mean_loss(self._steps(train, batches, bar))
-                epoch = Epoch(number, train_loss, self.evaluate(valid))
-                if not math.isfinite(epoch.train_loss + epoch.valid_loss):
-                    raise StageError(
-                        f"the loss is not finite in epoch {number}. "
-                        "Try a lower learning_rate_factor or more warmup_steps."
-                    )
-                epochs.append(epoch)
-                if epoch.valid_loss < best_loss:
-                    best_loss = epoch.valid_loss
-                    best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
-                bar.note(
-                    f"epoch {number}, valid loss {epoch.valid_loss:.3f} (best {best_loss:.3f})"
-                )
-        self.model.load_state_dict(best_weights)
-        return epochs
+    @property
+    def steps(self) -> int:
+        return len(self._step_losses) + len(self._unread)
+
+    @property
+    def epochs(self) -> list[Epoch]:
+        size = self._epoch_steps
+        return [
+            Epoch(i + 1, fmean(self._step_losses[i * size : (i + 1) * size]), valid_loss)
+            for i, valid_loss in enumerate(self._valid_losses)
+        ]
+
+    @property
+    def best_epoch(self) -> int:
+        return int(np.argmin(self._valid_losses)) + 1 if self._valid_losses else 0
+
+    def fit(self, title: str, state_path: Path, curves: Curves) -> None:
+        """Goes on from `state_path` if it exists, and ends with the best epoch's weights."""
+        if state_path.exists():
+            self._restore(load_file(state_path))
+            say(f"{title}: resuming after step {self.steps:,}")
+        save_at = time.monotonic() + SAVE_SECONDS
+        total = self.settings.epochs * self._epoch_steps
+        with interrupts.deferred() as stop, Bar(title, total, "steps", self.steps) as bar:
+            for _ in self._run(bar):
+                if len(self._unread) % STEPS_PER_READING == 0:
+                    self._read_losses()
+                    self._plot(curves)
+                if stop or time.monotonic() > save_at:
+                    started = time.monotonic()
+                    with replacing(state_path) as partial:
+                        partial.write_bytes(save(self._state()))
+                    took = time.monotonic() - started
+                    save_at = time.monotonic() + max(SAVE_SECONDS, took / MAX_SAVING_SHARE)
+                if stop:
+                    break
+        self.model.load_state_dict(self._best_weights)
+
+    def _run(self, bar: Bar) -> Iterator[None]:
+        """Pauses after each step and each validation."""
+        settings = self.settings
+        for done in range(len(self._valid_losses), settings.epochs):
+            if done - self.best_epoch >= settings.patience:
+                return
+            rng = np.random.default_rng([settings.seed, done])
+            batches = self._train.shuffled_batches(settings.batch_size, rng)
+            for indices in batches[self.steps - done * self._epoch_steps :]:
+                self.step(self._train.batch(indices, self._device))
+                bar.advance()
+                yield
+            self._read_losses()
+            self._valid_losses.append(checked(self.evaluate(), "in validation"))
+            if self.best_epoch == done + 1:
+                self._best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
+            latest, best = self._valid_losses[-1], min(self._valid_losses)
+            bar.note(f"epoch {done + 1}, valid loss {latest:.3f} (best {best:.3f})")
+            yield
+
+    def step(self, batch: Batch) -> None:
+        number = self.steps + 1
+        torch.manual_seed(int(np.random.default_rng([self.settings.seed, number]).integers(2**32)))
+        if not self.model.training:
+            self.model.train()
+        with self._autocast:
+            loss = dialog_losses(self.model, *batch).mean
+        self._optimizer.zero_grad()
+        loss.backward()
+        self._optimizer.param_groups[0]["lr"] = learning_rate(number, self.settings)
+        self._optimizer.step()
+        self._unread.append(loss.detach())
 
     @torch.no_grad()
-    def evaluate(self, examples: Examples) -> float:
+    def evaluate(self) -> float:
         self.model.eval()
-        batches = examples.sorted_batches(self.settings.batch_size)
-        return mean_loss(
-            dialog_losses(self.model, *examples.batch(b, self.device)) for b in batches
-        )
+        batches = self._valid.sorted_batches(self.settings.batch_size)
+        with self._autocast:
+            each = [dialog_losses(self.model, *self._valid.batch(b, self._device)) for b in batches]
+        return Losses._make(map(sum, zip(*each, strict=True))).mean.item()
 
-    def _steps(self, examples: Examples, batches: list[Indices], bar: Bar) -> Iterator[Losses]:
-        self.model.train()
-        for indices in batches:
-            self.steps += 1
-            self.optimizer.param_groups[0]["lr"] = learning_rate(self.steps, self.settings)
-            losses = dialog_losses(self.model, *examples.batch(indices, self.device))
-            self.optimizer.zero_grad()
-            losses.mean.backward()
-            self.optimizer.step()
-            bar.advance(len(indices))
-            yield losses
+    def _read_losses(self) -> None:
+        for loss in torch.stack(self._unread).tolist() if self._unread else []:
+            self._step_losses.append(checked(loss, f"at step {len(self._step_losses) + 1:,}"))
+        self._unread.clear()
+
+    def _plot(self, curves: Curves) -> None:
+        while (step := self._plotted_steps + STEPS_PER_READING) <= len(self._step_losses):
+            loss = fmean(self._step_losses[self._plotted_steps : step])
+            curves.add(step, {"loss/train": loss, "rate": learning_rate(step, self.settings)})
+            self._plotted_steps = step
+        for loss in self._valid_losses[self._plotted_epochs :]:
+            self._plotted_epochs += 1
+            curves.add(self._plotted_epochs * self._epoch_steps, {"loss/valid": loss})
+
+    def _state(self) -> dict[str, Tensor]:
+        self._read_losses()
+        losses = {"step": self._step_losses, "valid": self._valid_losses}
+        groups = {
+            "losses": {
+                key: torch.tensor(each, dtype=torch.float64) for key, each in losses.items()
+            },
+            "latest": self.model.state_dict(),
+            "best": self._best_weights,
+            **self._optimizer.state_dict()["state"],  # by the parameter's number
+        }
+        return {
+            f"{g}/{key}": value.cpu() for g, each in groups.items() for key, value in each.items()
+        }
+
+    def _restore(self, state: dict[str, Tensor]) -> None:
+        groups: dict[str, dict[str, Tensor]] = {}
+        for name, value in state.items():
+            group, key = name.split("/")
+            groups.setdefault(group, {})[key] = value
+        losses = groups.pop("losses")
+        self._step_losses, self._valid_losses = losses["step"].tolist(), losses["valid"].tolist()
+        self.model.load_state_dict(groups.pop("latest"))
+        self._best_weights = groups.pop("best", {})
+        moments = {int(number): each for number, each in groups.items()}
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+
+
+def checked(loss: float, when: str) -> float:
+    if not math.isfinite(loss):
+        raise StageError(
+            f"the loss is not finite {when}. Try a lower learning_rate_factor, "
+            'more warmup_steps, or precision = "fp32".'
+        )
+    return loss

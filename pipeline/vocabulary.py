@@ -9,21 +9,20 @@ from models.settings import SPECIAL_WORDS, UNK
 from pipeline.dialogs import Dialog, is_undisclosed
 from pipeline.errors import InputError
 from pipeline.files import check_format, read_json, write_json
+from pipeline.words import split_words
 
 VOCABULARY_FORMAT = 1
 VOCABULARY_FILE = "vocabulary.json"
 
 
-def split_words(text: str) -> list[str]:
-    """The DSTC files are tokenized already."""
-    return [] if is_undisclosed(text) else text.lower().split()
+def words_of(text: str) -> list[str]:
+    return [] if is_undisclosed(text) else split_words(text)
 
 
 class Vocabulary:
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)
-        # A dialog that spells "<eos>" must not end a sentence.
-        self._ids = {word: i for i, word in enumerate(words) if word not in SPECIAL_WORDS}
+        self._ids = {word: i for i, word in enumerate(words)}
 
     def __len__(self) -> int:
         return len(self.words)
@@ -35,8 +34,8 @@ class Vocabulary:
         for dialog in dialogs:
             turns = (text for turn in dialog.dialog for text in (turn.question, turn.answer))
             for text in (dialog.caption, dialog.summary, *turns):
-                counts.update(split_words(text))
-        kept = [w for w, count in counts.items() if count >= min_count and w not in SPECIAL_WORDS]
+                counts.update(words_of(text))
+        kept = [w for w, count in counts.items() if count >= min_count]
         if not kept:
             raise InputError(
                 f"no word occurs {min_count} times in data.train. Lower data.min_word_count."
@@ -53,7 +52,7 @@ class Vocabulary:
         write_json(path, {"format_version": VOCABULARY_FORMAT, "words": self.words})
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, UNK) for word in split_words(text)]
+        return [self._ids.get(word, UNK) for word in words_of(text)]
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self.words[i] for i in ids)

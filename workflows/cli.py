@@ -144,6 +144,9 @@ def import_weights(
 def score(
     result: Annotated[Path, typer.Argument(help="Answers in the official result format.")],
     references: Annotated[Path, typer.Argument(help="In the COCO caption or the dialog format.")],
+    against: Annotated[
+        Path | None, typer.Option(metavar="RESULT", help="Test the difference to other answers.")
+    ] = None,
     protocol: Annotated[
         Protocol | None, typer.Option(help="Whose word filter to use. Default: by the references.")
     ] = None,
@@ -152,7 +155,7 @@ def score(
     """Give the official scores of any system's answers."""
     from workflows import commands
 
-    commands.score(result, references, protocol, as_json=as_json)
+    commands.score(result, references, against, protocol, as_json=as_json)
 
 
 def main() -> None:

@@ -2,23 +2,19 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from pipeline.errors import StageError, counted
 from pipeline.job import ANSWERS_FILE, Job
 from pipeline.names import Protocol, Stage
 from pipeline.progress import say
 from pipeline.report import all_scores
-from pipeline.scoring.metrics import METRICS, UNTRAINED_KEY, score_file
+from pipeline.scoring.metrics import UNTRAINED_KEY, compare, score_file
 from pipeline.scoring.references import read_references
 from workflows import worker
 from workflows.base import JobTask
+from workflows.tables import Row, comparison_rows, print_scores, print_table, score_rows
 from workflows.tasks import STAGE_TASKS
 
 FAILURES_SHOWN = 10
@@ -82,20 +78,41 @@ def run(goal: JobTask, until: Stage) -> None:
     bring_up_to_date(goal)
     job = goal.job
     if until in ("score", "report") and job.scored:
-        print_scores({f"{model}/{test}": row for (model, test), row in all_scores(job).items()})
+        print_scores(
+            row
+            for (model, test), scores in all_scores(job).items()
+            for row in score_rows(f"{model}/{test}", scores, job.config.published[model].get(test))
+        )
     say(f"The outputs are in {job.config.workdir}")
     if until not in ("scan", "tokens"):
         check_videos(job)
 
 
-def score(result: Path, references: Path, protocol: Protocol | None, *, as_json: bool) -> None:
-    scores = score_file(result, read_references(references), protocol)
+def score(
+    result: Path,
+    references: Path,
+    against: Path | None,
+    protocol: Protocol | None,
+    *,
+    as_json: bool,
+) -> None:
+    wanted = read_references(references)
+    scored = score_file(result, wanted, protocol)
+    scores = scored.as_json()
+    rows = [*score_rows(str(result), scores, None)]
+    if against:
+        other = score_file(against, wanted, protocol)
+        scores["against"] = compare(scored, other)
+        rows += [
+            *score_rows(str(against), other.as_json(), None),
+            *comparison_rows(scores["against"]),
+        ]
     if UNTRAINED_KEY in scores:
         say("These answers come from features with untrained, random weights.", "yellow")
     if as_json:
         print(json.dumps(scores, indent=1))
     else:
-        print_scores({result.name: scores})
+        print_scores(rows)
 
 
 def demo(folder: Path) -> None:
@@ -104,35 +121,11 @@ def demo(folder: Path) -> None:
     goal = goal_of(demo.prepare(folder), [], "report")
     run(goal, "report")
     job = goal.job
-    table = Table("right answers", *job.config.tests, box=box.SIMPLE_HEAD, show_edge=False)
+    tests = {name: file for name, test in job.config.tests.items() if (file := test.references)}
+    rows: list[Row] = []
     for model in job.config.models:
-        shares = (
-            demo.accuracy(
-                job.answers(model, name).folder / ANSWERS_FILE, test.references or test.dialogs
-            )
-            for name, test in job.config.tests.items()
-        )
-        table.add_row(model, *(f"{share:.0%}" for share in shares))
-    table.add_row("chance", *(f"{demo.CHANCE:.0%}" for _ in job.config.tests), style="dim")
-    print_table(table)
-
-
-def print_scores(rows: Mapping[str, Mapping[str, Any]]) -> None:
-    table = Table(
-        "",
-        *METRICS,
-        "protocol",
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        padding=0,
-        collapse_padding=True,
-    )
-    for name, scores in rows.items():
-        values = ("-" if scores[metric] is None else f"{scores[metric]:.3f}" for metric in METRICS)
-        table.add_row(name, *values, scores["protocol"])
-    print_table(table)
-
-
-def print_table(table: Table) -> None:
-    # Wide enough that no figure is ever cut to fit.
-    Console(markup=False, emoji=False, width=400).print("", table)
+        answers = {name: job.answers(model, name).folder / ANSWERS_FILE for name in tests}
+        shares = (demo.accuracy(answers[name], file) for name, file in tests.items())
+        rows.append(([model, *(f"{share:.0%}" for share in shares)], None))
+    rows.append((["chance", *[f"{demo.CHANCE:.0%}"] * len(tests)], "dim"))
+    print_table(["right answers", *tests], rows)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from extractors.weights.published import PUBLISHED
 from pipeline import npy_files, weights_cache
-from pipeline.config import NAME, choose
 from pipeline.errors import InputError, StageError, counted
 from pipeline.job import split_of
+from pipeline.tables import NAME, choose
 from workflows.commands import bring_up_to_date, check_videos, goal_of
 
 

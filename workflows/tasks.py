@@ -123,9 +123,9 @@ class ModelTask(ArtifactTask):
         return not unsettled and super().complete()
 
     def inputs_of(self, *splits: str) -> list[luigi.Task]:
-        features = (
-            [self.clone(IndexFeatures)] if self.job.config.models[self.model].features else []
-        )
+        config = self.job.config
+        sees = any(config.models[member].features for member in config.members(self.model))
+        features = [self.clone(IndexFeatures)] if sees else []
         return [*features, *(self.clone(TokenizeSplit, split=split) for split in splits)]
 
 
@@ -149,7 +149,11 @@ class AnswerTestSet(ModelTask):
     test = luigi.Parameter()
 
     def requires(self) -> list[luigi.Task]:
-        return [self.clone(TrainModel), *self.inputs_of(split_of(self.test))]
+        members = self.job.config.members(self.model)
+        return [
+            *(self.clone(TrainModel, model=each) for each in members),
+            *self.inputs_of(split_of(self.test)),
+        ]
 
     def artifact(self) -> Artifact:
         return self.job.answers(self.model, self.test)
@@ -164,8 +168,9 @@ class ScoreAnswers(ModelTask):
     stage = "score"
     test = luigi.Parameter()
 
-    def requires(self) -> luigi.Task:
-        return self.clone(AnswerTestSet)
+    def requires(self) -> list[luigi.Task]:
+        runs = self.job.config.repeats.get(self.model, [])
+        return [self.clone(ScoreAnswers, model=run) for run in runs] or [self.clone(AnswerTestSet)]
 
     def artifact(self) -> Artifact:
         return self.job.scores(self.model, self.test)

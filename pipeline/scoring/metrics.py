@@ -1,26 +1,23 @@
-"""BLEU, METEOR, ROUGE-L and CIDEr by pycocoevalcap, after each challenge's own word filter."""
+"""A result file's scores, after its challenge's own word filter, and how sure they are."""
 
-import atexit
 import re
-import shutil
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
 
-from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.meteor.meteor import Meteor
-from pycocoevalcap.rouge.rouge import Rouge
+import numpy as np
 
-from pipeline.errors import InputError, StageError
-from pipeline.files import read_json
-from pipeline.names import Protocol
+from pipeline.dialogs import read_dialog_file
+from pipeline.errors import InputError
+from pipeline.names import METRICS, Metric, Protocol
 from pipeline.progress import say
+from pipeline.scoring.measures import Measure, Numbers, has_java, measure, meteor
 from pipeline.scoring.ptb import tokenize
 from pipeline.scoring.references import References, last_answers
 
-METRICS = "Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr"
 UNTRAINED_KEY, MISSING_KEY = "untrained_features", "missing_videos"
+RESAMPLES = 1000
 # DSTC7's kit left the dot unescaped, so all its published scores lack the one-character words.
 STOP_WORDS = {
     "dstc7": re.compile(r"."),
@@ -28,73 +25,95 @@ STOP_WORDS = {
     "dstc10": re.compile(r"[,.]"),
 }
 
-Sentences = dict[int, list[str]]
 
+class Scored(NamedTuple):
+    scores: dict[Metric, float]
+    resampled: dict[Metric, Numbers]  # the same draws for any result on the same references
+    notes: dict[str, Any]
 
-def has_java() -> bool:
-    return shutil.which("java") is not None
-
-
-class MeteorProcess(Meteor):
-    def __del__(self) -> None:
-        """The base class waits here for a lock that it keeps after any error."""
-
-    def stop(self) -> None:
-        with self.meteor_p as java:
-            java.kill()
-
-
-@cache
-def meteor() -> MeteorProcess:
-    """One per run, as it takes seconds to load its paraphrases."""
-    process = MeteorProcess()
-    atexit.register(process.stop)
-    return process
-
-
-def meteor_score(references: Sentences, answers: Sentences) -> float:
-    try:
-        return meteor().compute_score(references, answers)[0]
-    except (OSError, ValueError) as error:
-        java = meteor().meteor_p
-        meteor.cache_clear()
-        java.kill()
-        said = java.communicate()[1].decode(errors="replace").strip()
-        raise StageError(f"METEOR's Java process failed: {said[:300] or error}") from error
+    def as_json(self) -> dict[str, Any]:
+        """METEOR is None without Java."""
+        intervals = {name: interval(each) for name, each in self.resampled.items()}
+        return {
+            **{name: self.scores.get(name) for name in METRICS},
+            "intervals": intervals,
+            **self.notes,
+        }
 
 
 def without_stop_words(text: str, protocol: Protocol) -> str:
     return " ".join(word for word in text.split() if not STOP_WORDS[protocol].fullmatch(word))
 
 
-def score_file(result: Path, references: References, protocol: Protocol | None) -> dict[str, Any]:
-    """METEOR is None without Java."""
+def score_file(result: Path, references: References, protocol: Protocol | None) -> Scored:
     protocol = protocol or references.protocol
-    content = read_json(result)
+    content = read_dialog_file(result)
     given = last_answers(result, content)
     places = references.match([question for question, _ in given], result)
     if has_java():
         meteor()  # loads while the other metrics are computed
     else:
         say("METEOR is left out, as it needs Java. Install a Java runtime (default-jre) to get it.")
+    questions = sorted(places, key=lambda question: (question.video_id, question.turn or 0))
     wanted, answers = {}, {}
-    for question, place in places.items():
+    for number, question in enumerate(questions):
         texts = references.answers[question]
         if protocol == "dstc10":  # the one kit that filters both sides
             texts = [without_stop_words(text, protocol) for text in texts]
-        wanted[place] = [tokenize(text) for text in texts]
-        answers[place] = [tokenize(without_stop_words(given[place][1], protocol))]
+        wanted[number] = [tokenize(text) for text in texts]
+        answers[number] = [tokenize(without_stop_words(given[places[question]][1], protocol))]
     if not any(text for texts in wanted.values() for text in texts):
         raise InputError(f"{references.path} holds no words")
-    bleu, _ = Bleu(4).compute_score(wanted, answers, verbose=0)
-    rouge, cider = (
-        float(metric.compute_score(wanted, answers)[0]) for metric in (Rouge(), Cider())
-    )
-    values = *bleu, meteor_score(wanted, answers) if has_java() else None, rouge, cider
-    scores: dict[str, Any] = dict(zip(METRICS, values, strict=True))
-    scores |= {
+    measures = measure(wanted, answers)
+    notes = {
         "protocol": protocol,
         "answers": len(answers),
         "references": max(map(len, wanted.values())),
     }
-    return scores | {key: content[key] for key in (UNTRAINED_KEY, MISSING_KEY) if key in content}
+    return Scored(
+        {name: each.score for name, each in measures.items()},
+        resample(measures, [question.video_id for question in questions]),
+        notes | {key: content[key] for key in (UNTRAINED_KEY, MISSING_KEY) if key in content},
+    )
+
+
+def resample(measures: dict[Metric, Measure], video_ids: list[str]) -> dict[Metric, Numbers]:
+    """The bootstrap. It draws whole videos, as the answers about one are not independent."""
+    videos, video_of = np.unique(video_ids, return_inverse=True)
+    rng, count = np.random.default_rng(0), len(videos)
+    sums: dict[Metric, list[Numbers]] = {name: [] for name in measures}
+    for _ in range(RESAMPLES):
+        times = np.bincount(rng.integers(count, size=count), minlength=count)[video_of]
+        for name, each in measures.items():
+            sums[name].append(times @ each.counts)
+    return {name: each.score_of(np.array(sums[name])) for name, each in measures.items()}
+
+
+def interval(samples: Numbers) -> list[float]:
+    return np.quantile(samples, [0.025, 0.975]).tolist()
+
+
+def compare(first: Scored, second: Scored) -> dict[Metric, dict[str, Any]]:
+    """The paired bootstrap. `p` is two-sided, for the hypothesis that neither is better."""
+    found = {}
+    for name, samples in first.resampled.items():
+        difference, drawn = (
+            first.scores[name] - second.scores[name],
+            samples - second.resampled[name],
+        )
+        as_extreme = int((np.abs(drawn - difference) >= abs(difference)).sum())
+        p = (as_extreme + 1) / (len(drawn) + 1)
+        found[name] = {"difference": difference, "interval": interval(drawn), "p": p}
+    return found
+
+
+def over_seeds(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The mean of several scores files, with each metric's standard deviation as `spread`."""
+    values = {name: [run[name] for run in runs] for name in METRICS}
+    known = {name: each for name, each in values.items() if None not in each}
+    spread = {name: stdev(each) for name, each in known.items() if len(each) > 1}
+    notes = {key: value for key, value in runs[0].items() if key not in (*METRICS, "intervals")}
+    means: dict[str, Any] = {
+        name: fmean(known[name]) if name in known else None for name in METRICS
+    }
+    return {**means, "spread": spread, "seeds": len(runs), **notes}

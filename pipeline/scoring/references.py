@@ -7,9 +7,8 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from pipeline.dialogs import Text, VideoId, entries, is_undisclosed
+from pipeline.dialogs import Dialog, Text, VideoId, entries, is_undisclosed, read_dialog_file
 from pipeline.errors import InputError, counted, some
-from pipeline.files import read_json
 from pipeline.identity import key_of
 from pipeline.names import Protocol
 
@@ -94,7 +93,7 @@ class References:
 
 def read_references(path: Path) -> References:
     """Takes the COCO caption format, or dialogs whose last answer is a text or a list of texts."""
-    content = read_json(path)
+    content = read_dialog_file(path)
     listed: list[tuple[Question, list[str]]] = []
     if isinstance(content, dict) and "annotations" in content:
         captions: dict[int | str, list[str]] = {}
@@ -106,6 +105,15 @@ def read_references(path: Path) -> References:
         for dialog in entries(path, content, "dialogs", AnsweredDialog):
             answer = dialog.dialog[-1].answer
             listed.append((dialog.question, [answer] if isinstance(answer, str) else answer))
+    return checked(path, listed)
+
+
+def own_answers(path: Path, dialogs: list[Dialog]) -> References:
+    last = [(Question(d.image_id, len(d.dialog) - 1), [d.dialog[-1].answer]) for d in dialogs]
+    return checked(path, last)
+
+
+def checked(path: Path, listed: list[tuple[Question, list[str]]]) -> References:
     if hidden := [
         q.video_id for q, texts in listed if not texts or any(map(is_undisclosed, texts))
     ]:

@@ -1,20 +1,23 @@
 """Small random models and inputs."""
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
-from models.inputs import Context, Stream
-from models.mtn import MTN
-from models.settings import EOS, PAD, SOS, UNK, ModelSettings
+from models.architectures import new_model
+from models.inputs import Context, stream
+from models.settings import EOS, SOS, UNK, ModelSettings
 
 WORDS = 23
 FEATURE_WIDTHS = {"video": 6, "audio": 3}
+MSTN = {"architecture": "mstn", "pointers": []}
 VARIANTS = {
     "paper": {},
     "three pointers": {"pointers": ["history", "summary", "query"]},
     "no pointer": {"pointers": []},
     "text only": {"features": []},
     "no video text": {"video_text": "none", "pointers": ["query"]},
+    "post-norm": {"norm": "post"},
+    "mstn": MSTN,
+    "mstn, linear": MSTN | {"generator": "linear", "video_text": "none"},
 }
 
 
@@ -22,7 +25,7 @@ def random_model(seed=0, **changes):
     torch.manual_seed(seed)
     sizes = {"width": 16, "heads": 4, "layers": 2, "features": list(FEATURE_WIDTHS)}
     settings = ModelSettings(**sizes | changes)
-    return MTN(settings, WORDS, [FEATURE_WIDTHS[name] for name in settings.features]).eval()
+    return new_model(settings, WORDS, [FEATURE_WIDTHS[name] for name in settings.features]).eval()
 
 
 def sentence(longest=9):
@@ -48,16 +51,15 @@ def random_examples(model, count):
 
 
 def collate(examples, device="cpu"):
-    def pad(items, fill):
-        return pad_sequence(items, batch_first=True, padding_value=fill).to(device)
+    def sent(sequences):
+        return stream(list(sequences), torch.device(device))
 
-    texts = {n: pad([each[n] for each in examples], PAD) for n in ("history", "summary", "query")}
-    streams = [
-        Stream(pad(list(rows), 1e3), pad([torch.ones(len(each)) for each in rows], 0).bool())
-        for rows in zip(*(each["rows"] for each in examples), strict=True)
-    ]
-    return Context(texts, streams), pad([each["answer"] for each in examples], PAD)
+    texts = {n: sent(each[n] for each in examples) for n in ("history", "summary", "query")}
+    features = list(map(sent, zip(*(each["rows"] for each in examples), strict=True)))
+    return Context(texts, features), sent(each["answer"][:-1] for each in examples)
 
 
-def predict(model, context, tokens):
-    return model.decode(tokens, model.encode(context))
+def predict(model, examples):
+    """For each example, the log-probabilities after each token of its answer."""
+    context, answers = collate(examples)
+    return model.decode(answers, model.encode(context)).split(answers.layout.mask.sum(1).tolist())

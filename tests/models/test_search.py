@@ -7,14 +7,15 @@ from tests.models.examples import VARIANTS, WORDS, collate, predict, random_exam
 
 
 @torch.no_grad()
-def naive_search(model, example, settings):
+def naive_search(members, settings):
     """One example and one hypothesis at a time, with no cache and no early stop."""
-    context, _ = collate([example])
     live, ended = [(0.0, [])], []
     for _ in range(settings.max_words + 1):
         longer = []
         for score, words in live:
-            log_probs = predict(model, context, torch.tensor([[SOS, *words]]))[0, -1].tolist()
+            answer = {"answer": torch.tensor([SOS, *words, EOS])}
+            each = [predict(model, [example | answer])[0][-1].exp() for model, example in members]
+            log_probs = torch.stack(each).mean(0).log().tolist()
             if words:
                 reward = settings.length_reward * (len(words) + 1)
                 ended.append((score + log_probs[EOS] + reward, words))
@@ -31,8 +32,8 @@ def test_batched_cached_search_equals_the_naive_one(seed, changes, device):
     lengths = set()
     for beam, reward in [(1, 1.0), (5, 1.0), (5, 1.8), (3, 2.4), (4, 4.0), (2, -0.5)]:
         settings = SearchSettings(beam=beam, length_reward=reward, max_words=7)
-        expected = [naive_search(model.cpu(), example, settings) for example in examples]
-        assert beam_search(model.to(device), collate(examples, device)[0], settings) == expected
+        expected = [naive_search([(model.cpu(), example)], settings) for example in examples]
+        assert beam_search([(model.to(device), collate(examples, device)[0])], settings) == expected
         lengths |= set(map(len, expected))
     assert len(lengths) > 1  # some searches stop early and some do not
 
@@ -41,5 +42,17 @@ def test_a_beam_wider_than_the_vocabulary_works():
     model = random_model()
     examples = random_examples(model, 2)
     settings = SearchSettings(beam=40, length_reward=3.0, max_words=3)
-    expected = [naive_search(model, example, settings) for example in examples]
-    assert beam_search(model, collate(examples)[0], settings) == expected
+    expected = [naive_search([(model, example)], settings) for example in examples]
+    assert beam_search([(model, collate(examples)[0])], settings) == expected
+
+
+def test_an_ensemble_averages_the_probabilities_of_members_with_their_own_inputs():
+    models = [random_model(1, features=["audio"]), random_model(2, **VARIANTS["mstn"])]
+    examples = [random_examples(model, 5) for model in models]
+    settings = SearchSettings(length_reward=3.0, max_words=5)
+    members = [(model, collate(each)[0]) for model, each in zip(models, examples, strict=True)]
+    expected = [
+        naive_search(list(zip(models, each, strict=True)), settings)
+        for each in zip(*examples, strict=True)
+    ]
+    assert beam_search(members, settings) == expected != beam_search(members[:1], settings)

@@ -77,6 +77,12 @@ def test_a_file_from_windows_reads_the_same(path):
         ("data.videos=[]", "data.videos is needed"),
         ("models.a/b.layers=1", "only letters, digits"),
         ("models.layers=1", "[models.NAME]"),
+        (
+            "models.both.ensemble=['mian']",
+            'models.both.ensemble: "mian" is unknown. Did you mean "main"?',
+        ),
+        ("all_models.widht=8", 'unknown key all_models.widht. Did you mean "width"?'),
+        ("models.main.autoencoder_weight=[1, 2]", "one for each feature"),
         ("decode=3", "decode should be a table"),
         ("decode.beam", "KEY=VALUE"),
     ],

@@ -1,18 +1,20 @@
 """From a dialog file to batches."""
 
 import json
+import re
 import unicodedata
 
 import numpy as np
 import pytest
 import torch
 
-from models.settings import PAD, UNK, ModelSettings
+from models.settings import UNK, ModelSettings
 from pipeline.batches import Examples
 from pipeline.dialogs import Dialog, identity_of, read_dialogs
 from pipeline.errors import InputError
 from pipeline.tokens import TokenizedSplit
 from pipeline.vocabulary import Vocabulary
+from pipeline.words import split_words
 
 DIALOGS = [
     {
@@ -45,11 +47,14 @@ def spelled(source, **settings):
     vocabulary, examples = examples_of([Dialog(**each) for each in DIALOGS], **settings)
     context, answers = examples.batch(np.arange(len(examples)), torch.device("cpu"))
     rows = answers if source == "answer" else context.texts[source]
-    return [vocabulary.decode(row[row != PAD].tolist()) for row in rows]
+    return [
+        vocabulary.decode(row.tolist())
+        for row in rows.values.split(rows.layout.mask.sum(1).tolist())
+    ]
 
 
 def test_each_disclosed_turn_is_an_example_that_knows_only_the_past():
-    assert spelled("answer") == ["<sos> men <eos>", "<sos> a café <eos>", "<sos> two <eos>"]
+    assert spelled("answer") == ["<sos> men", "<sos> a café", "<sos> two"]
     assert spelled("query") == ["<sos> who ? <eos>", "<sos> where ? <eos>", "<sos> who ? <eos>"]
     assert spelled("history") == ["<sos>", "<sos> <sos> who ? <eos> <sos> men <eos>", "<sos>"]
 
@@ -72,7 +77,7 @@ def test_the_video_text_is_chosen_and_may_be_absent(video_text, words):
 def test_rare_words_and_spelled_out_special_tokens_are_unknown():
     vocabulary = Vocabulary.count([Dialog(**each) for each in DIALOGS], 3)
     assert vocabulary.words == ["<unk>", "<blank>", "<sos>", "<eos>", "?"]
-    assert vocabulary.encode("who <eos> <blank> ?") == [UNK, UNK, UNK, 4]
+    assert vocabulary.encode("who <eos> <blank> ?") == [UNK] * 7 + [4]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -109,7 +114,7 @@ def test_the_official_dialogs_survive_tokenizing_and_storage(shared, tmp_path):
     vocabulary = Vocabulary.count(dialogs, 1)
     TokenizedSplit.encode(dialogs, vocabulary).save(tmp_path / "valid.h5")
     split = TokenizedSplit.load(tmp_path / "valid.h5")
-    answers = [" ".join(turn.answer.lower().split()) for each in dialogs for turn in each.dialog]
+    answers = [" ".join(split_words(turn.answer)) for each in dialogs for turn in each.dialog]
     assert (len(split.video_ids), len(answers)) == (1787, 17_870)
     assert [vocabulary.decode(split.texts["answer"][i]) for i in range(17_870)] == answers
 
@@ -125,4 +130,55 @@ def test_an_epoch_sees_each_example_once_with_little_padding():
     assert sorted(np.concatenate(first)) == list(range(990))
     assert {frozenset(batch) for batch in first} != {frozenset(batch) for batch in second}
     histories = [examples.batch(b, torch.device("cpu")).context.texts["history"] for b in first]
-    assert torch.cat([each.flatten() == PAD for each in histories]).float().mean() < 0.05
+    assert torch.cat([each.layout.mask.flatten() for each in histories]).float().mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("raw", "words"),
+    [
+        ("No, he ISN'T.", "no , he isn 't ."),
+        ("It\u2019s a t-shirt (red/blue).... 8.5?", "it 's a t-shirt ( red / blue ) ... 8.5 ?"),
+        ("In her 20's, at the café\n", "in her 20 ' s , at the café"),
+    ],
+)
+def test_raw_text_is_split_as_the_official_files_are(raw, words):
+    assert split_words(raw) == words.split() == split_words(words)
+
+
+def test_the_raw_layout_reads_as_the_dstc_one(tmp_path):
+    raw = {
+        "A": {"script": "A man's cup.", "data": [{"question": "Who?", "answer": "Me!", "id": "1"}]}
+    }
+    (path := tmp_path / "raw.json").write_text(json.dumps(raw))
+    turn = {"question": "who ?", "answer": "me !"}
+    assert read_dialogs(path) == [Dialog(image_id="A", caption="a man 's cup .", dialog=[turn])]
+    path.write_text(json.dumps(raw | {"B": {"data": [{"question": "Who?"}]}}))
+    with pytest.raises(InputError, match=r"raw\.json.*\(B\): data\.0\.answer"):
+        read_dialogs(path)
+
+
+def test_the_raw_validation_set_becomes_the_official_one(shared):
+    def texts(name):
+        return {
+            (each.image_id, place): text.split()
+            for each in read_dialogs(shared(f"data/dialogs/{name}.json"))
+            for place, text in enumerate(
+                t for turn in each.dialog for t in (turn.question, turn.answer)
+            )
+        }
+
+    def letters(words):
+        return re.sub("[^a-z0-9]", "", "".join(words))
+
+    raw, official = texts("avsd_val"), texts("valid_set4DSTC7-AVSD")
+    same = [
+        raw[key] == words for key, words in official.items() if letters(raw[key]) == letters(words)
+    ]
+    assert len(same) > 35_000
+    assert np.mean(same) >= 0.995
+
+
+@pytest.mark.parametrize(("year", "count"), [(7, 1710), (8, 1710), (10, 1804)])
+def test_every_official_test_set_gives_a_question_per_dialog(shared, year, count):
+    dialogs = read_dialogs(shared(f"data/dialogs/test_set4DSTC{year}-AVSD.json"))
+    assert len(examples_of(dialogs, last_turns=True)[1]) == count

@@ -3,10 +3,14 @@ import random
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.tokenizer import ptbtokenizer
 
-from pipeline.scoring.metrics import METRICS, has_java, without_stop_words
+from pipeline.names import METRICS
+from pipeline.scoring.measures import has_java, measure, meteor
+from pipeline.scoring.metrics import without_stop_words
 from pipeline.scoring.ptb import tokenize
 from pipeline.scoring.references import last_answers, read_references
 
@@ -115,3 +119,41 @@ def test_a_result_that_does_not_fit_is_refused(avsd, tmp_path, given, message):
     wanted = dialogs_file(tmp_path / "wanted.json", [("A", 0, "x"), ("B", 0, "y")])
     outcome = avsd("score", dialogs_file(tmp_path / "given.json", given), wanted, status=2)
     assert message in outcome.err
+
+
+def sentences(seed, count=60):
+    rng, words = random.Random(seed), ["a", "the", "man", "men", "sits", "sat", "runs", "down"]
+    return [" ".join(rng.choices(words, k=rng.randint(2, 9))) for _ in range(count)]
+
+
+@needs_java
+def test_a_resample_is_scored_as_pycocoevalcap_scores_it():
+    wanted = dict(enumerate(map(list, zip(sentences(0), sentences(1), strict=True))))
+    given = {i: [text] for i, text in enumerate(sentences(0)[:9] + sentences(2)[9:])}
+    drawn = np.random.default_rng(0).integers(60, size=60)
+    redrawn = [dict(enumerate(side[i] for i in drawn)) for side in (wanted, given)]
+    expected = [*Bleu(4).compute_score(*redrawn, verbose=0)[0], meteor().compute_score(*redrawn)[0]]
+    measures = measure(wanted, given)
+    found = [measures[m].score_of(measures[m].counts[drawn].sum(0)[None])[0] for m in METRICS[:5]]
+    assert found == pytest.approx(expected)
+
+
+@pytest.mark.usefixtures("no_java")
+def test_intervals_hold_the_score_and_a_paired_test_tells_better_from_equal(avsd, tmp_path):
+    def saved(name, texts):
+        return dialogs_file(tmp_path / name, [(f"v{i}", 0, text) for i, text in enumerate(texts)])
+
+    wanted, poor = saved("wanted", sentences(0)), saved("poor", sentences(1))
+    better = saved("better", sentences(0)[:20] + sentences(1)[20:])
+    scores = avsd("score", better, wanted, "--against", poor, "--json").json
+    for name, (low, high) in scores["intervals"].items():
+        assert low < scores[name] < high
+        assert scores["against"][name]["p"] < 0.01
+        assert scores["against"][name]["interval"][0] > 0
+    for other in (poor, saved("as_poor", sentences(2))):
+        assert (
+            avsd("score", poor, wanted, "--against", other, "--json").json["against"]["ROUGE_L"][
+                "p"
+            ]
+            > 0.05
+        )

@@ -1,29 +1,44 @@
+import signal
+
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from models.mtn import MTN
-from models.settings import ModelSettings
-from pipeline.batches import Examples
+from models.architectures import new_model
+from models.settings import PRESETS, ModelSettings
+from pipeline import training
+from pipeline.batches import Examples, Located
 from pipeline.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from pipeline.curves import Curves
 from pipeline.dialogs import Dialog
 from pipeline.errors import StageError
+from pipeline.feature_store import RowsOnDisk
 from pipeline.tokens import TokenizedSplit
 from pipeline.training import Trainer, learning_rate
 from pipeline.vocabulary import Vocabulary
 
 VOCABULARY = Vocabulary(["<unk>", "<blank>", "<sos>", "<eos>", "?", "yes", "no"])
 SMALL = {"features": [], "width": 16, "heads": 2, "layers": 1, "dropout": 0.1, "warmup_steps": 10}
+OVERFITTING = {"epochs": 14, "batch_size": 4, "learning_rate_factor": 0.1, "label_smoothing": 0.0}
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
-def answering(answers, settings):
+def answering(answers, settings, features=()):
     dialogs = [Dialog(image_id="A", dialog=[{"question": "?", "answer": a}]) for a in answers]
-    return Examples(TokenizedSplit.encode(dialogs, VOCABULARY), settings, [])
+    return Examples(TokenizedSplit.encode(dialogs, VOCABULARY), settings, features)
 
 
 def trainer_of(device="cpu", **changes):
     torch.manual_seed(0)
-    return Trainer(MTN(ModelSettings(**SMALL | changes), len(VOCABULARY), []), torch.device(device))
+    settings = ModelSettings(**SMALL | changes)
+    train, valid = (answering(each, settings) for each in (["yes", "yes yes"] * 8, ["yes", "no"]))
+    return Trainer(new_model(settings, len(VOCABULARY), []), train, valid, torch.device(device))
+
+
+def fit(trainer, folder):
+    trainer.fit("train", folder / "state", Curves(folder / "events.out.tfevents.0"))
+    return trainer
 
 
 def test_the_learning_rate_peaks_after_the_warm_up():
@@ -32,28 +47,73 @@ def test_the_learning_rate_peaks_after_the_warm_up():
     assert rates[6499] == pytest.approx(max(rates) / 2) == rates[-1]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_the_best_epoch_is_kept_and_not_the_last(device):
-    trainer = trainer_of(
-        device, epochs=12, batch_size=4, learning_rate_factor=0.1, label_smoothing=0.0
-    )
-    train, valid = (answering(a, trainer.settings) for a in (["yes"] * 16, ["yes", "no"]))
-    epochs = trainer.fit(train, valid, "train")
-    best = min(epoch.valid_loss for epoch in epochs)
-    assert epochs[-1].train_loss < epochs[0].train_loss / 2
-    assert best < epochs[-1].valid_loss
-    assert trainer.evaluate(valid) == pytest.approx(best)
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_best_epoch_is_kept_and_tensorboard_shows_them_all(device, tmp_path):
+    trainer = fit(trainer_of(device, patience=99, **OVERFITTING), tmp_path)
+    valid_losses = [epoch.valid_loss for epoch in trainer.epochs]
+    assert trainer.epochs[-1].train_loss < trainer.epochs[0].train_loss / 2
+    assert trainer.evaluate() == pytest.approx(min(valid_losses))
+    assert min(valid_losses) < valid_losses[-1]
+    curves = EventAccumulator(str(tmp_path)).Reload()
+    assert [point.value for point in curves.Scalars("loss/valid")] == pytest.approx(valid_losses)
+    assert [point.step for point in curves.Scalars("loss/train")] == [50]
 
 
-def test_a_loss_that_is_not_finite_stops_training():
-    trainer = trainer_of(learning_rate_factor=1e30)
-    examples = answering(["yes"] * 4, trainer.settings)
+def test_training_stops_when_its_patience_runs_out(tmp_path):
+    trainer = fit(trainer_of(patience=2, **OVERFITTING), tmp_path)
+    assert len(trainer.epochs) == trainer.best_epoch + 2 < 14
+
+
+def test_a_loss_that_is_not_finite_stops_training(tmp_path):
     with pytest.raises(StageError, match="not finite"):
-        trainer.fit(examples, examples, "train")
+        fit(trainer_of(learning_rate_factor=1e30), tmp_path)
+
+
+@pytest.mark.parametrize("stops", [[1], [4], [6, 7, 21]], ids=str)
+@pytest.mark.parametrize("how", ["interrupted", "crashed"])
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch, stops, how):
+    unbroken = fit(trainer_of(**OVERFITTING), tmp_path / "unbroken")
+    step, taken = Trainer.step, []
+
+    def stopping(self, batch):
+        step(self, batch)
+        taken.append(self.steps)
+        if len(taken) in stops:
+            signal.raise_signal(signal.SIGINT) if how == "interrupted" else 1 / 0
+
+    monkeypatch.setattr(Trainer, "step", stopping)
+    if how == "crashed":
+        monkeypatch.setattr(training, "SAVE_SECONDS", 0)
+        monkeypatch.setattr(training, "MAX_SAVING_SHARE", np.inf)
+    for _ in stops:
+        with pytest.raises((KeyboardInterrupt, ZeroDivisionError)):
+            fit(trainer_of(**OVERFITTING), tmp_path)
+    resumed = fit(trainer_of(**OVERFITTING), tmp_path)
+    assert len(taken) == unbroken.steps + (len(stops) if how == "crashed" else 0)
+    assert resumed.epochs == unbroken.epochs
+    torch.testing.assert_close(
+        resumed.model.state_dict(), unbroken.model.state_dict(), rtol=0, atol=0
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("preset", ["mtn-pointer", "mstn"])
+def test_the_full_size_presets_learn(tmp_path, preset, device):
+    torch.manual_seed(0)
+    settings = ModelSettings(**PRESETS[preset] | {"warmup_steps": 500})
+    np.random.default_rng(0).random((9, 2048), np.float32).tofile(tmp_path / "rows")
+    rows = Located(2048, {"A": RowsOnDisk(tmp_path / "rows", 0, 9, (2048,), np.dtype("f4"))})
+    examples = answering(["yes no", "no"], settings, [rows] * len(settings.features))
+    model = new_model(settings, len(VOCABULARY), [2048] * len(settings.features))
+    trainer = Trainer(model, examples, examples, torch.device(device))
+    before = trainer.evaluate()
+    for _ in range(8):
+        trainer.step(examples.batch(np.arange(2), torch.device(device)))
+    assert trainer.evaluate() < 0.9 * before
 
 
 def test_a_checkpoint_stands_alone(tmp_path):
-    model = MTN(ModelSettings(**SMALL | {"features": ["a"]}), len(VOCABULARY), [5])
+    model = new_model(ModelSettings(**SMALL | {"features": ["a"]}), len(VOCABULARY), [5])
     features = [{"width": 5, "recipe": {"extractor": "vggish"}}]
     save_checkpoint(tmp_path / "m.safetensors", Checkpoint(model, VOCABULARY, features))
     loaded = load_checkpoint(tmp_path / "m.safetensors", torch.device("cpu"))

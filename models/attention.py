@@ -1,0 +1,110 @@
+"""Multi-head attention, its key-value cache, and the sublayers around it."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from models.dropout import Dropout
+from models.inputs import Stream
+from models.layers import Residual
+from models.settings import ModelSettings
+
+
+class Memory(NamedTuple):
+    """A source as one attention reads it."""
+
+    keys: Tensor  # [B, H, S, D / H]
+    values: Tensor
+    mask: Tensor | None  # broadcasts to [B, H, queries, S]; False hides a position
+
+
+class Cache:
+    """The keys and values of the answer so far, for one self-attention."""
+
+    def __init__(self) -> None:
+        self._pair: list[Tensor] = []  # each [B * K, H, words so far, D / H]
+
+    @property
+    def length(self) -> int:
+        return self._pair[0].shape[2] if self._pair else 0
+
+    def extend(self, step: Memory) -> Memory:
+        new = [step.keys, step.values]
+        if self._pair:
+            new = [torch.cat(parts, 2) for parts in zip(self._pair, new, strict=True)]
+        self._pair = new
+        return Memory(new[0], new[1], None)
+
+    def reorder(self, rows: Tensor) -> None:
+        self._pair = [past.index_select(0, rows) for past in self._pair]
+
+
+class MultiHeadAttention(nn.Module):
+    """Eq. 1 of Le and Chen 2020."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.heads = settings.heads
+        self.dropout = Dropout(settings.attention_dropout)
+        self.query, self.key, self.value, self.output = (
+            nn.Linear(settings.width, settings.width) for _ in range(4)
+        )
+
+    def remember(self, source: Stream) -> Memory:
+        x, layout = source
+        keys, values = (self._split(layout.padded(each(x))) for each in (self.key, self.value))
+        return Memory(keys, values, layout.mask[:, None, None])
+
+    def forward(self, x: Stream, memory: Memory) -> Tensor:
+        queries = x.layout.padded(self.query(x.values))
+        # An example's beams share its memory, so they are read as one longer row of queries.
+        by_example = self._split(queries.view(len(memory.keys), -1, queries.shape[-1]))
+        mixed = self._attend(by_example, memory).transpose(1, 2).reshape(queries.shape)
+        return self.output(x.layout.packed(mixed))
+
+    def _attend(self, queries: Tensor, memory: Memory) -> Tensor:
+        rate = self.dropout.p if self.training else 0.0
+        if not (rate and queries.is_cpu):  # a CPU has no fused attention with dropout
+            return scaled_dot_product_attention(queries, *memory, dropout_p=rate)
+        scores = (queries * queries.shape[-1] ** -0.5) @ memory.keys.mT
+        if memory.mask is not None:
+            scores += torch.where(memory.mask, 0.0, -math.inf).to(scores.dtype)
+        return self.dropout(scores.softmax(-1)) @ memory.values
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+
+class Sublayer(nn.Module):
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        self.attention = MultiHeadAttention(settings)
+        self.residual = Residual(settings)
+
+    def remember(self, source: Stream) -> Memory:
+        return self.attention.remember(source)
+
+
+class CrossAttention(Sublayer):
+    def forward(self, x: Stream, memory: Memory) -> Stream:
+        return self.residual(x, lambda y: self.attention(y, memory))
+
+
+class SelfAttention(Sublayer):
+    def forward(self, x: Stream) -> Stream:
+        return self.residual(x, lambda y: self.attention(y, self.remember(y)))
+
+
+class CausalSelfAttention(Sublayer):
+    def forward(self, x: Stream, cache: Cache | None) -> Stream:
+        """With a cache, `x` is each beam's newest position."""
+        return self.residual(x, lambda y: self.attention(y, self._past(y, cache)))
+
+    def _past(self, x: Stream, cache: Cache | None) -> Memory:
+        if cache is not None:
+            return cache.extend(self.remember(x))
+        length = x.layout.mask.shape[1]
+        return self.remember(x)._replace(mask=x.layout.mask.new_ones(length, length).tril_())

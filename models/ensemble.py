@@ -1,0 +1,33 @@
+"""Predicts an answer word by word, from one model or from several."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from models.dialog_model import DialogModel
+from models.inputs import Context, one_each
+
+
+class Ensemble:
+    """Models with one vocabulary, each given its own view of the same examples."""
+
+    def __init__(self, members: Sequence[tuple[DialogModel, Context]]) -> None:
+        query = members[0][1].texts["query"]
+        self.examples, self.device = len(query.layout.mask), query.values.device
+        self._members = [(model, model.encode(c), model.new_caches()) for model, c in members]
+
+    def next_words(self, latest: Tensor) -> Tensor:
+        """Each beam's latest token [B * K] -> log-probabilities [B * K, V]"""
+        tokens = one_each(latest)
+        each = [model.decode(tokens, encoded, caches) for model, encoded, caches in self._members]
+        if len(each) == 1:
+            return each[0]
+        return torch.stack(each).logsumexp(0) - math.log(len(each))  # Eq. 14 of Le and Chen 2020
+
+    def follow(self, parents: Tensor) -> None:
+        """Beam i goes on from what was beam `parents[i]`."""
+        for _, _, caches in self._members:
+            for cache in caches:
+                cache.reorder(parents)

@@ -1,0 +1,109 @@
+"""Reads and checks TOML tables, with errors that name the key at fault."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ValidationError, ValidationInfo
+
+from pipeline.errors import InputError, suggestion
+from pipeline.files import read_parsed
+
+MAX_CONFIG_BYTES = 2**20
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # names become file names and parts of keys
+
+Table = dict[str, Any]
+Section = TypeVar("Section", bound=BaseModel)
+
+
+def located(text: str, folder: Path) -> Path:
+    return folder / Path(text).expanduser()
+
+
+def _path(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError("should be a path in quotes")
+    return located(value, Path(str(info.context)))
+
+
+ConfigPath = Annotated[Path, BeforeValidator(_path)]
+ConfigPaths = Annotated[
+    list[ConfigPath], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+def read_toml(path: Path) -> Table:
+    def parse(content: bytes) -> Table:
+        return tomllib.loads(content.decode("utf-8-sig"))
+
+    return read_parsed(path, parse, "TOML", MAX_CONFIG_BYTES)
+
+
+def apply_override(table: Table, override: str) -> None:
+    key, equals, text = override.partition("=")
+    *parents, last = key.strip().split(".")
+    if not equals or not all([*parents, last]):
+        raise InputError(f'--set takes KEY=VALUE, such as decode.beam=3, not "{override}"')
+    for parent in parents:
+        table = table.setdefault(parent, {})
+        if not isinstance(table, dict):
+            raise InputError(f"--set {key}: {parent} is not a table")
+    try:
+        table[last] = tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        table[last] = text.strip()  # a shell has taken the quotes off
+
+
+def section(
+    kind: type[Section], table: object, where: str, folder: Path, besides: Sequence[str] = ()
+) -> Section:
+    """Validates a table, leaving the keys in `besides` to the caller."""
+    if not isinstance(table, dict):
+        raise InputError(f"{where} should be a table, [{where}]")
+    check_keys(table, [*(f.alias or key for key, f in kind.model_fields.items()), *besides], where)
+    try:
+        own = {key: value for key, value in table.items() if key not in besides}
+        return kind.model_validate(own, context=folder)
+    except ValidationError as error:
+        raise InputError(describe(error, where)) from None
+
+
+def check_keys(table: Table, known: Sequence[str], where: str) -> None:
+    for key in table:
+        if key not in known:
+            raise InputError(f"unknown key {dotted(where, key)}. {suggestion(key, known)}")
+
+
+def dotted(*parts: object) -> str:
+    return ".".join(str(part) for part in parts if part != "")
+
+
+def describe(error: ValidationError, where: str) -> str:
+    first, *others = error.errors()
+    field = first["loc"][:1]
+    if first["type"] == "missing":
+        return f"{dotted(where, *field)} is missing"
+    alternatives = [first, *(other for other in others if other["loc"][:1] == field)]
+    messages = (re.sub("^(Input |Value error, )", "", each["msg"]) for each in alternatives)
+    given = f" (it is {first['input']!r:.80})" if field else ""
+    return f"{dotted(where, *field)}: {' or '.join(dict.fromkeys(messages))}{given}"
+
+
+def named(tables: object, where: str) -> dict[str, Table]:
+    if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+        raise InputError(f"{where} should hold named tables, such as [{where}.NAME]")
+    for name in tables:
+        if not NAME.fullmatch(name):
+            raise InputError(f'{where}: the name "{name}" may hold only letters, digits, _ and -')
+    return tables
+
+
+Choice = TypeVar("Choice")
+
+
+def choose(choices: Mapping[str, Choice], name: object, where: str) -> Choice:
+    if not isinstance(name, str) or name not in choices:
+        raise InputError(f'{where}: "{name}" is unknown. {suggestion(str(name), choices)}')
+    return choices[name]

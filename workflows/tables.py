@@ -1,0 +1,48 @@
+"""Scores as tables on standard output."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pipeline.names import METRICS
+
+Scores = Mapping[Any, Any]
+Row = tuple[Sequence[str], str | None]  # its cells and its style
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Row]) -> None:
+    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, padding=0)
+    for cells, style in rows:
+        table.add_row(*cells, style=style)
+    # Wide enough that no figure is ever cut to fit.
+    Console(markup=False, emoji=False, width=400).print("", table)
+
+
+def figures(values: Scores, form: str = "{:.3f}") -> list[str]:
+    return ["-" if values.get(name) is None else form.format(values[name]) for name in METRICS]
+
+
+def score_rows(name: str, scores: Scores, published: Scores | None) -> Iterable[Row]:
+    yield [name, *figures(scores), scores["protocol"]], None
+    if intervals := scores.get("intervals"):
+        margins = {metric: (high - low) / 2 for metric, (low, high) in intervals.items()}
+        yield ["  95% margin", *figures(margins, "±{:.3f}")], "dim"
+    if spread := scores.get("spread"):
+        yield [f"  s.d. of {scores['seeds']} seeds", *figures(spread, "±{:.3f}")], "dim"
+    if published:
+        yield ["  published", *figures(published)], "dim"
+
+
+def comparison_rows(comparison: Mapping[Any, Scores]) -> Iterable[Row]:
+    for label, key, form in (
+        ("difference", "difference", "{:+.3f}"),
+        ("  p, paired", "p", "{:.3f}"),
+    ):
+        yield [label, *figures({name: each[key] for name, each in comparison.items()}, form)], None
+
+
+def print_scores(rows: Iterable[Row]) -> None:
+    print_table(["", *METRICS, "protocol"], rows)

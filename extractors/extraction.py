@@ -69,6 +69,7 @@ class Extractor:
         self._lanes.shutdown(cancel_futures=True)
         self._engines.clear()
         torch.set_num_threads(self._threads_before)
+        torch.cuda.empty_cache()
 
     def extract(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
         """In the order that the jobs finish."""

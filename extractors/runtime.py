@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from extractors.batch_limit import BatchLimit
 from extractors.media import Floats
 from extractors.recipes import Precision, Recipe
 from extractors.weights.loading import fine_tuned_classes, load_network
@@ -73,9 +75,13 @@ class TorchRunner:
                 memory_format=layouts.get(weight.ndim, torch.contiguous_format)
             )
         self._lane = threading.local()
+        self._limit = BatchLimit(sys.maxsize)
+
+    def __call__(self, batch: NDArray[Any]) -> Floats:
+        return self._limit.run(lambda parts: np.concatenate(list(map(self._run, parts))), batch)
 
     @torch.inference_mode()
-    def __call__(self, batch: NDArray[Any]) -> Floats:
+    def _run(self, batch: NDArray[Any]) -> Floats:
         inputs = torch.from_numpy(batch)
         if self._device.type == "cuda":
             inputs = inputs.pin_memory()

@@ -1,6 +1,5 @@
 """Stage outputs that are stored under the hash of what made them, and shown under fixed names."""
 
-import filecmp
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -9,8 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pipeline.errors import InputError
 from pipeline.files import partial_path, read_json, replacing, sync, write_json
-from pipeline.identity import key_of
+from pipeline.identity import FileDigests, key_of, sha256
+from pipeline.locks import locked
 
 RECORD = "record.json"
 # Raise a stage's version when the same settings and inputs start to give another result.
@@ -31,9 +32,23 @@ def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def read_record(path: Path) -> dict[str, Any]:
+    """Empty if it is absent or damaged."""
+    try:
+        return read_json(path)
+    except InputError:
+        return {}
+
+
+def is_whole(folder: Path, checksums: FileDigests) -> bool:
+    expected = read_record(folder / RECORD).get("sha256", {})
+    return bool(expected) and checksums.of([folder / f for f in expected]) == [*expected.values()]
+
+
 @dataclass(frozen=True)
 class Artifact:
     workdir: Path
+    checksums: FileDigests
     stage: str
     name: str
     settings: Mapping[str, Any]
@@ -60,11 +75,13 @@ class Artifact:
         return read_json(self.folder / RECORD)
 
     def is_stored(self) -> bool:
-        whole = all((self.folder / file).exists() for file in (RECORD, *self.views))
-        return whole and self.record()["finished_ns"] >= self.since_ns
+        return (
+            is_whole(self.folder, self.checksums) and self.record()["finished_ns"] >= self.since_ns
+        )
 
     def is_shown(self) -> bool:
-        return all(same_file(stored, view) for stored, view in self._copies())
+        stored, views = zip(*self._copies(), strict=True)
+        return self.checksums.of(stored) == self.checksums.of(views)
 
     def why(self) -> str | None:
         """Why this needs work, or None when it is current."""
@@ -72,27 +89,27 @@ class Artifact:
             return None if self.is_shown() else "restored from an earlier run"
         if self.since_ns:
             return "forced"
-        if not self._latest_record.exists():
+        if not (before := read_record(self._latest_record)):
             return "not made yet"
-        before = read_json(self._latest_record)
         causes = changes(before["settings"], self.settings) + [
             f"{label} changed"
             for label, identity in self.inputs.items()
             if before["inputs"].get(label) != identity
         ]
-        return ", ".join(causes) or "the stored copy is gone or outdated"
+        return ", ".join(causes) or "the stored copy is gone, damaged or outdated"
 
     def make(self, build: Callable[[Path], None]) -> None:
         """Has `build` fill a folder, unless that is stored already, and updates the views."""
-        if not self.is_stored():
-            self._store(build)
+        with locked(self.workdir / "store" / "locks" / self.key, f"another worker's {self.name}"):
+            if not self.is_stored():
+                self._store(build)
         if not self.is_shown():
-            if self._latest_record.exists() and read_json(self._latest_record) != self.record():
+            if read_record(self._latest_record) not in ({}, self.record()):
                 for name in self.outdates:
                     (self.workdir / name).unlink(missing_ok=True)
             for stored, view in self._copies():
                 with replacing(view) as partial:
-                    shutil.copy2(stored, partial)  # a link would let an edit reach the store
+                    shutil.copyfile(stored, partial)  # a link would let an edit reach the store
 
     def _store(self, build: Callable[[Path], None]) -> None:
         partial, started = partial_path(self.folder), time.monotonic()
@@ -104,6 +121,7 @@ class Artifact:
             record = {
                 "settings": dict(self.settings),
                 "inputs": dict(self.inputs),
+                "sha256": {file: sha256(partial / file) for file in self.views},
                 "seconds": round(time.monotonic() - started, 2),
                 "finished_ns": time.time_ns(),
             }
@@ -123,7 +141,3 @@ class Artifact:
     def _copies(self) -> list[tuple[Path, Path]]:
         named = [(self.folder / file, self.workdir / view) for file, view in self.views.items()]
         return [*named, (self.folder / RECORD, self._latest_record)]
-
-
-def same_file(stored: Path, view: Path) -> bool:
-    return view.exists() and filecmp.cmp(stored, view)

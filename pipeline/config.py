@@ -141,7 +141,7 @@ class Reader:
             raise InputError("data.train and data.valid are both needed to train a model")
         return Config(
             source=self.source,
-            workdir=general.workdir,
+            workdir=general.workdir.resolve(),
             device=general.device,
             data=data,
             tests=tests,

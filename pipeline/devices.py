@@ -1,23 +1,18 @@
 """The hardware that this process may use."""
 
-import os
-
 import torch
 
 from models.settings import ModelSettings
+from pipeline.cores import available_cores
 from pipeline.errors import InputError
 
 # In a narrower model a CPU loses more on converting to bf16 than it gains on multiplying.
 MIN_CPU_BF16_WIDTH = 256
 
 
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def pick_device(name: str) -> torch.device:
+    """Also keeps torch, which knows nothing of quotas or of other workers, to our cores."""
+    torch.set_num_threads(min(torch.get_num_threads(), available_cores()))
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from extractors.decoder_pool import Failed, Job, start_fork_server
+from pipeline import interrupts
+from pipeline.cores import available_cores
 from pipeline.corpus import VideoFile
 from pipeline.feature_store import FINE_TUNED, SHARD_BYTES, VideoRows
 from pipeline.inventory import Inventory
+from pipeline.locks import locked
 from pipeline.progress import Bar
 
 SHARD_SECONDS = 60
@@ -23,7 +26,7 @@ class FeatureStage:
         start_fork_server()  # before the imports below, which take as long as the server's own
         from extractors.extraction import Extractor
         from extractors.runtime import Hardware
-        from pipeline.devices import available_cores, pick_device
+        from pipeline.devices import pick_device
 
         self._inventory = inventory
         config = inventory.config
@@ -34,13 +37,22 @@ class FeatureStage:
         waiting = inventory.to_extract(inventory.videos.values())
         self._bar = self._resources.enter_context(Bar("features", len(waiting), "videos"))
         self._video_seconds, self._started = 0.0, time.monotonic()
+        self._done_elsewhere = inventory.done_elsewhere
 
     def close(self) -> None:
         self._resources.close()
 
-    def extract(self, bucket: Sequence[VideoFile]) -> None:
+    def extract(self, bucket: int) -> None:
         inventory = self._inventory
-        videos = inventory.to_extract(bucket)
+        lock = inventory.config.workdir / "store" / "locks" / f"bucket-{bucket}"
+        with locked(lock, "another worker's videos"):
+            inventory.refresh()
+            self._bar.advance(inventory.done_elsewhere - self._done_elsewhere)
+            self._done_elsewhere = inventory.done_elsewhere
+            self._extract(inventory.to_extract(inventory.buckets[bucket]))
+
+    def _extract(self, videos: Sequence[VideoFile]) -> None:
+        inventory = self._inventory
         recipes = {name: r for name, s in inventory.stores.items() if (r := s.feature.recipe)}
         jobs = [Job(v.path, {name: recipes[name] for name in inventory.lacking(v)}) for v in videos]
         unsaved: Unsaved = defaultdict(dict)
@@ -73,9 +85,10 @@ class FeatureStage:
             self._save(unsaved)
 
     def _save(self, unsaved: Unsaved) -> None:
-        while unsaved:
-            name, videos = unsaved.popitem()
-            self._inventory.stores[name].add_shard(videos)
+        with interrupts.deferred():
+            while unsaved:
+                name, videos = unsaved.popitem()
+                self._inventory.stores[name].add_shard(videos)
 
     def _note_speed(self, duration: float) -> None:
         self._video_seconds += duration

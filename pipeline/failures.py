@@ -2,12 +2,13 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.artifacts import read_record
 from pipeline.corpus import VideoFile
-from pipeline.files import read_json, write_json, write_text
+from pipeline.files import write_json, write_text
 
 
 class Failure(NamedTuple):
@@ -29,10 +30,12 @@ class FailureLog:
     def clear(self, video: VideoFile) -> None:
         (self._folder / f"{video.digest}.json").unlink(missing_ok=True)
 
-    def reasons(self, since_ns: int = 0) -> dict[str, str]:
+    def reasons(self, files: Collection[VideoFile], since_ns: int = 0) -> dict[str, str]:
         """By video digest."""
-        records = {path.stem: read_json(path) for path in self._folder.glob("*.json")}
-        return {digest: r["reason"] for digest, r in records.items() if r["ns"] >= since_ns}
+        known = {path.stem for path in self._folder.glob("*.json")} if files else set()
+        digests = known.intersection(file.digest for file in files)
+        records = {digest: read_record(self._folder / f"{digest}.json") for digest in digests}
+        return {digest: r["reason"] for digest, r in records.items() if r and r["ns"] >= since_ns}
 
     def shown(self) -> list[Failure]:
         lines = self.view.read_text(encoding="utf-8").splitlines() if self.view.exists() else []

@@ -1,11 +1,14 @@
 """Feature rows on disk: immutable HDF5 shards, and an index of links that plain h5py follows."""
 
+import hashlib
+import io
 import json
 import math
 import os
-import secrets
+import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -15,13 +18,15 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline import hdf5
 from pipeline.errors import StageError
 from pipeline.features import Feature
-from pipeline.files import check_format, replacing
-from pipeline.identity import key_of
+from pipeline.files import write_bytes
+from pipeline.identity import FileDigests, key_of
 
 SHARD_FORMAT = 1
 SHARD_BYTES = 256 * 2**20
+SHARD_NAME = re.compile(r"\d{20}-[0-9a-f]{16}\.h5")
 FINE_TUNED = "fine_tuned_classes"
 LIBRARIES = (
     *("avsd-pipeline", "av", "decord", "h5py", "numpy", "opencv-contrib-python-headless"),
@@ -61,51 +66,71 @@ def library_versions() -> dict[str, str]:
 
 
 def open_stored(path: Path) -> h5py.File:
-    # These files never change, and locking fails on some network file systems.
-    try:
-        file = h5py.File(path, "r", locking=False)
-    except OSError as error:
-        raise StageError(f"{path} is damaged ({error}). Delete it to have it rebuilt.") from error
-    check_format(path, file.attrs.get("format_version"), SHARD_FORMAT)
-    return file
+    return hdf5.opened(path, SHARD_FORMAT)
+
+
+def list_shards(folder: Path) -> set[str]:
+    """Each is named for the time when it was made and for the start of its SHA-256."""
+    names = (path.name for path in folder.iterdir()) if folder.is_dir() else ()
+    return set(filter(SHARD_NAME.fullmatch, names))
+
+
+def intact_shards(paths: Sequence[Path], checksums: FileDigests) -> list[Path]:
+    found = zip(paths, checksums.of(paths), strict=True)
+    return [path for path, digest in found if digest and path.stem.endswith(digest[:16])]
 
 
 class FeatureStore:
     """The shards of one feature. Videos are stored by the digest of their content."""
 
-    def __init__(self, workdir: Path, feature: Feature, since_ns: int = 0) -> None:
+    def __init__(
+        self, workdir: Path, feature: Feature, checksums: FileDigests, since_ns: int = 0
+    ) -> None:
         """Shards from before `since_ns` do not count as done, which is how work is forced."""
         self.feature = feature
         self.index_path = workdir / "features" / f"{feature.name}.h5"
         self._folder = workdir / "store" / "features" / feature.key
+        self._checksums = checksums
         self._since = f"{since_ns:020}"
         self._listed: set[str] = set()
         self._shard_of: dict[str, str] = {}  # the newest shard's name, by video digest
         self.refresh()
 
-    def refresh(self) -> None:
-        """Takes note of the shards that have appeared."""
-        names = {path.name for path in self._folder.glob("[0-9]*.h5")}
-        for name in names - self._listed:
-            with open_stored(self._folder / name) as shard:
-                for digest in shard:
-                    self._shard_of[digest] = max(name, self._shard_of.get(digest, ""))
-        self._listed |= names
+    def refresh(self) -> int:
+        """Takes note of new shards, and counts their videos. A damaged one is as good as absent."""
+        new = list_shards(self._folder) - self._listed
+        self._listed |= new
+        count = 0
+        for path in intact_shards([self._folder / name for name in new], self._checksums):
+            with open_stored(path) as shard:
+                count += self._note(path.name, list(shard))
+        return count
+
+    def _note(self, name: str, digests: list[str]) -> int:
+        for digest in digests:
+            self._shard_of[digest] = max(name, self._shard_of.get(digest, ""))
+        return len(digests)
 
     def has(self, digest: str) -> bool:
         return self._shard_of.get(digest, "") >= self._since
 
+    def shards_of(self, digests: Iterable[str]) -> set[Path]:
+        return {self._folder / name for name in map(self._shard_of.get, digests) if name}
+
     def add_shard(self, videos: Mapping[str, VideoRows]) -> None:
-        name = f"{time.time_ns():020}-{secrets.token_hex(4)}.h5"
-        with replacing(self._folder / name) as partial, self._create(partial) as shard:
+        with self._building(content := io.BytesIO()) as shard:
             for digest, rows in videos.items():
                 group = shard.create_group(digest)
                 group["features"], group["times"] = rows.features, rows.times
                 group.attrs.update(rows.attributes, video_sha256=digest)
                 if FINE_TUNED in rows.attributes:
                     shard.attrs[FINE_TUNED] = rows.attributes[FINE_TUNED]
-        self._listed.add(name)
-        self._shard_of.update(dict.fromkeys(videos, name))
+        checksum = hashlib.sha256(content.getbuffer()).hexdigest()
+        path = self._folder / f"{time.time_ns():020}-{checksum[:16]}.h5"
+        write_bytes(path, content.getbuffer())
+        self._checksums.remember(path, checksum)
+        self._listed.add(path.name)
+        self._note(path.name, list(videos))
 
     def locate(self, digests: Iterable[str]) -> dict[str, RowsOnDisk]:
         by_shard: dict[str, list[str]] = {}
@@ -124,13 +149,14 @@ class FeatureStore:
         """Links each of `videos` (digests by id) that is stored."""
         links = self._links(videos)
         folder = os.path.relpath(self._folder, self.index_path.parent)  # the work folder may move
-        with replacing(self.index_path) as partial, self._create(partial) as index:
+        with self._building(content := io.BytesIO()) as index:
             index.attrs["identity"] = key_of(self.feature.key, links)
             if links:  # the shards know which libraries really made the rows
                 with open_stored(self._folder / max(links.values())[0]) as newest:
                     index.attrs.update(newest.attrs)
             for video_id, (shard, digest) in links.items():
                 index[video_id] = h5py.ExternalLink(f"{folder}/{shard}", digest)
+        write_bytes(self.index_path, content.getbuffer())
 
     def index_is_current(self, videos: Mapping[str, str]) -> bool:
         identity = key_of(self.feature.key, self._links(videos))
@@ -151,14 +177,14 @@ class FeatureStore:
         except StageError:  # absent or damaged: it is only a view, and will be written again
             return {}
 
-    def _create(self, path: Path) -> h5py.File:
-        file = h5py.File(path, "w", locking=False)
-        file.attrs.update(
-            format_version=SHARD_FORMAT,
-            recipe=json.dumps(self.feature.settings),
-            weights_sha256=self.feature.settings.get("weights", ""),
-            weights_origin=json.dumps(self.feature.origins),
-            untrained=self.feature.is_untrained,
-            libraries=json.dumps(library_versions()),
-        )
-        return file
+    @contextmanager
+    def _building(self, content: io.BytesIO) -> Iterator[h5py.File]:
+        with hdf5.building(content, SHARD_FORMAT) as file:
+            file.attrs.update(
+                recipe=json.dumps(self.feature.settings),
+                weights_sha256=self.feature.settings.get("weights", ""),
+                weights_origin=json.dumps(self.feature.origins),
+                untrained=self.feature.is_untrained,
+                libraries=json.dumps(library_versions()),
+            )
+            yield file

@@ -43,9 +43,9 @@ def sha256(path: Path) -> str | None:
 class FileDigests:
     """The SHA-256 of files, read again only when their stamp has changed."""
 
-    def __init__(self, workdir: Path, *, trust_cache: bool = True) -> None:
+    def __init__(self, workdir: Path, name: str, *, trust_cache: bool = True) -> None:
         self._workdir = workdir
-        self._cache_path = workdir / "store" / "digests.json"
+        self._cache_path = workdir / "store" / f"{name}.json"
         self._known: dict[str, tuple[Stamp | None, str]] = {}
         if trust_cache:
             with suppress(OSError, ValueError):  # a lost cache costs only time
@@ -56,6 +56,11 @@ class FileDigests:
         """None for a file that cannot be read."""
         stamps = {path: stamp_of(path) for path in paths}
         stale = [path for path, stamp in stamps.items() if not self._is_known(path, stamp)]
+        if stale:
+            self._read(stale, stamps)
+        return [self._known.get(str(path), (None, None))[1] for path in paths]
+
+    def _read(self, stale: list[Path], stamps: dict[Path, Stamp | None]) -> None:
         with ExitStack() as stack:
             pool = ThreadPoolExecutor()
             stack.callback(pool.shutdown, cancel_futures=True)
@@ -67,10 +72,18 @@ class FileDigests:
                     self._known[str(path)] = stamps[path], digest
                 if bar:
                     bar.advance()
-        if stale and self._workdir.is_dir():  # planning alone does not create the work folder
+        if any(stamps[path] for path in stale):
+            self._save()
+
+    def remember(self, path: Path, digest: str) -> None:
+        """Of a file that the caller has just written."""
+        self._known[str(path)] = stamp_of(path), digest
+        self._save()
+
+    def _save(self) -> None:
+        if self._workdir.is_dir():  # planning alone does not create the work folder
             with suppress(OSError):
                 write_text(self._cache_path, json.dumps(self._known))
-        return [self._known.get(str(path), (None, None))[1] for path in paths]
 
     def is_unchanged(self, path: Path) -> bool:
         """Whether the file is still as it was when its digest was taken."""
@@ -79,3 +92,8 @@ class FileDigests:
     def _is_known(self, path: Path, stamp: Stamp | None) -> bool:
         known = self._known.get(str(path))
         return known is not None and known[0] == stamp
+
+
+def store_checksums(workdir: Path, *, trust_cache: bool = True) -> FileDigests:
+    """Apart from the videos' digests, which are too many to write again for each new file."""
+    return FileDigests(workdir, "checksums", trust_cache=trust_cache)

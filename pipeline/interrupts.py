@@ -1,22 +1,36 @@
-"""Ctrl-C and SIGTERM, which both raise KeyboardInterrupt."""
+"""Ctrl-C and SIGTERM, which both stop a run cleanly."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 SIGNALS = signal.SIGINT, signal.SIGTERM
+
+
+def stop(_number: int) -> None:
+    # Let the saving finish. A second Ctrl-C ends the process at once, which is safe too.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def handled(action: Callable[[int], None] = stop) -> Iterator[None]:
+    before = {each: signal.signal(each, lambda number, _: action(number)) for each in SIGNALS}
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
 
 
 @contextmanager
 def deferred() -> Iterator[list[int]]:
     """Holds them back until the block ends. The list tells the block to end soon."""
     received: list[int] = []
-    before = {each: signal.signal(each, lambda n, _: received.append(n)) for each in SIGNALS}
-    try:
+    with handled(received.append):
         yield received
-    finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
     if received:
         signal.raise_signal(received[0])
-        raise KeyboardInterrupt  # in case that signal is ignored: the block has ended early
+        raise KeyboardInterrupt  # even if that signal is ignored: the block has ended early

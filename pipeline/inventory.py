@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from pipeline.artifacts import changes
@@ -12,32 +12,42 @@ from pipeline.errors import InputError, counted
 from pipeline.failures import Failure, FailureLog
 from pipeline.feature_store import FeatureStore, RowsOnDisk
 from pipeline.features import NOT_DOWNLOADED, bind, imported
-from pipeline.identity import FileDigests
+from pipeline.identity import FileDigests, key_of
 
-BUCKET_VIDEOS = 256
 NPY = frozenset({"npy"})
 
 
 class Inventory:
     def __init__(
-        self, config: Config, started_ns: int, *, rescan: bool, redo: bool, download: bool
+        self,
+        config: Config,
+        checksums: FileDigests,
+        started_ns: int,
+        *,
+        rescan: bool,
+        redo: bool,
+        download: bool,
     ) -> None:
         self.config = config
         self.started_ns = started_ns
         self.redo = redo
-        self.digests = FileDigests(config.workdir, trust_cache=not rescan)
+        self.done_elsewhere = 0  # videos that other workers have stored since this one started
+        self.digests = FileDigests(config.workdir, "digests", trust_cache=not rescan)
         self.failure_log = FailureLog(config.workdir)
         self.videos = scan(config.data.videos, self.digests) if config.recipes else {}
         # What each feature's rows are made from, by video id: the videos, or .npy files.
         self.sources = dict.fromkeys(config.recipes, self.videos) | {
             name: scan(folders, self.digests, NPY) for name, folders in config.imports.items()
         }
+        self.identity_of_sources = cache(self._identity_of_sources)
         features = [
             bind(name, recipe, config.precision, self.digests, download=download)
             for name, recipe in config.recipes.items()
         ]
         self.stores = {
-            feature.name: FeatureStore(config.workdir, feature, since_ns=started_ns if redo else 0)
+            feature.name: FeatureStore(
+                config.workdir, feature, checksums, since_ns=started_ns if redo else 0
+            )
             for feature in (*features, *map(imported, config.imports))
         }
 
@@ -65,12 +75,20 @@ class Inventory:
 
     @cached_property
     def buckets(self) -> dict[int, list[VideoFile]]:
-        """By a hash of the id, so that any worker derives the same ones at any time."""
-        count = 1 << ((len(self.videos) - 1) // BUCKET_VIDEOS).bit_length()
+        """By content, so that any worker derives the same ones at any time.
+
+        Their number is about half the square root of the videos': enough to share out, yet each
+        keeps a device busy for a while.
+        """
+        count = 1 << max(0, (len(self.videos) - 1).bit_length() - 2) // 2
         buckets: dict[int, list[VideoFile]] = {}
         for video in self.videos.values():
-            buckets.setdefault(zlib.crc32(video.id.encode()) % count, []).append(video)
+            buckets.setdefault(zlib.crc32(video.digest.encode()) % count, []).append(video)
         return buckets
+
+    def refresh(self) -> None:
+        """Takes note of what other workers have stored."""
+        self.done_elsewhere += max((store.refresh() for store in self.stores.values()), default=0)
 
     def lacking(self, video: VideoFile) -> list[str]:
         return [name for name in self.config.recipes if not self.stores[name].has(video.digest)]
@@ -88,13 +106,13 @@ class Inventory:
 
     def _untried(self, files: list[VideoFile]) -> list[VideoFile]:
         """Each content once, without those that have already failed in this run."""
-        failed = self.failure_log.reasons(self.started_ns) if files else {}
+        failed = self.failure_log.reasons(files, self.started_ns)
         return list({file.digest: file for file in files if file.digest not in failed}.values())
 
     def failed(self, name: str) -> list[VideoFile]:
         """Those that lack a feature because their latest try failed."""
         lacking = self.without(name)
-        reasons = self.failure_log.reasons() if lacking else {}
+        reasons = self.failure_log.reasons(lacking)
         return [file for file in lacking if file.digest in reasons]
 
     def feature_reason(self, name: str) -> str | None:
@@ -114,7 +132,7 @@ class Inventory:
 
     def own_failures(self) -> list[Failure]:
         files = {file for name in self.stores for file in self.failed(name)}
-        reasons = self.failure_log.reasons() if files else {}
+        reasons = self.failure_log.reasons(files)
         return sorted(Failure(file.id, str(file.path), reasons[file.digest]) for file in files)
 
     def failures(self) -> list[Failure]:
@@ -132,12 +150,16 @@ class Inventory:
             return self.listed()
         return {file.id: file.digest for file in self.sources[name].values()}
 
+    def _identity_of_sources(self, name: str) -> str:
+        return key_of({file.id: file.digest for file in self.sources[name].values()})
+
     def is_settled(self, name: str) -> bool:
         """Whether the index shows these settings, for every video but those that failed."""
         is_current = self.stores[name].index_is_current(self.to_show(name))
         return is_current and len(self.without(name)) == len(self.failed(name))
 
     def is_done(self) -> bool:
+        self.refresh()
         return (
             not self.to_extract(self.videos.values())
             and not any(map(self.to_import, self.config.imports))
@@ -147,8 +169,8 @@ class Inventory:
         )
 
     def show(self) -> None:
+        self.refresh()
         for name, store in self.stores.items():
-            store.refresh()
             if not store.index_is_current(videos := self.to_show(name)):
                 if name in self.config.imports:
                     self.locate(name, videos)  # checks their shapes

@@ -1,6 +1,6 @@
 """One config's outputs and their identities. Working these out never imports torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import product
@@ -10,8 +10,10 @@ from typing import Any
 from pipeline.artifacts import Artifact
 from pipeline.config import Config
 from pipeline.dialogs import Dialog, identity_of, read_dialogs, turn_by_turn
-from pipeline.errors import InputError, counted, some
-from pipeline.identity import key_of
+from pipeline.errors import InputError, StageError, counted, some
+from pipeline.extraction import FeatureStage
+from pipeline.failures import Failure
+from pipeline.identity import key_of, store_checksums
 from pipeline.inventory import Inventory
 from pipeline.names import Stage
 from pipeline.scoring.measures import has_java
@@ -30,6 +32,24 @@ def split_of(test: str) -> str:
     return f"test_{test}"
 
 
+def views_of(stage: str, name: str) -> dict[str, str]:
+    """For each file of an output, its fixed name under the work folder."""
+    match stage, name:
+        case "tokens", "vocabulary":
+            return {VOCABULARY_FILE: f"tokens/{VOCABULARY_FILE}"}
+        case "tokens", split:
+            return {TOKENS_FILE: f"tokens/{split}.h5"}
+        case "train", model:
+            return {
+                f: f"checkpoints/{model}/{f}" for f in (WEIGHTS_FILE, TRAINING_FILE, CURVES_FILE)
+            }
+        case "generate", _:
+            return {ANSWERS_FILE: f"results/{name}.json"}
+        case "score", _:
+            return {SCORES_FILE: f"results/{name}.scores.json"}
+    return {REPORT_FILE: REPORT_FILE}
+
+
 class Job:
     def __init__(
         self, config: Config, started_ns: int, force: Stage | None = None, *, download: bool = True
@@ -38,9 +58,13 @@ class Job:
         self.config = config
         self.started_ns = started_ns
         self.force = force
+        self.checksums = store_checksums(config.workdir)
+        self._feature_stage: FeatureStage | None = None
         # Many outputs share these, and each takes a pass over a large file or corpus.
         self.dialogs = cache(self._dialogs)
         self.references = cache(self._references)
+        self.tokens = cache(self._tokens)
+        self._split_rows_identity = cache(self._split_rows)
         self._dialogs_identity = cache(lambda split: identity_of(self.dialogs(split)))
         self.video_ids = cache(lambda split: sorted({d.image_id for d in self.dialogs(split)}))
 
@@ -48,11 +72,30 @@ class Job:
     def inventory(self) -> Inventory:
         return Inventory(
             self.config,
+            self.checksums,
             self.started_ns,
             rescan=self.force == "scan",
             redo=self.force in ("scan", "features"),
             download=self._download,
         )
+
+    def extract(self, bucket: int) -> None:
+        """The networks and decoders stay, for the next bucket."""
+        self._feature_stage = self._feature_stage or FeatureStage(self.inventory)
+        self._feature_stage.extract(bucket)
+
+    def finish_extracting(self) -> None:
+        stage, self._feature_stage = self._feature_stage, None
+        if stage:
+            stage.close()
+
+    def failed_videos(self, until: Stage) -> list[Failure]:
+        return [] if until in ("scan", "tokens") else self.inventory.own_failures()
+
+    def check_videos(self, until: Stage) -> None:
+        if failures := self.failed_videos(until):
+            log = self.inventory.failure_log.view
+            raise StageError(f"{counted(len(failures), 'video')} failed: see {log}")
 
     @cached_property
     def splits(self) -> dict[str, Path]:
@@ -94,16 +137,23 @@ class Job:
         )
         return [name for name in names if self.inventory.stores[name].feature.is_untrained]
 
+    def artifacts(self) -> Iterator[Artifact]:
+        if self.config.models:
+            yield from (self.vocabulary(), *map(self.tokens, self.splits))
+        yield from map(self.checkpoint, self.config.models)
+        yield from (self.answers(*pair) for pair in self.answered)
+        yield from (self.scores(*pair) for pair in self.scored)
+        yield self.report()
+
     def vocabulary(self) -> Artifact:
         return self._artifact(
             "tokens",
             "vocabulary",
             settings={"min_word_count": self.config.data.min_word_count},
             inputs={"the training dialogs": self._dialogs_identity("train")},
-            views={VOCABULARY_FILE: f"tokens/{VOCABULARY_FILE}"},
         )
 
-    def tokens(self, split: str) -> Artifact:
+    def _tokens(self, split: str) -> Artifact:
         if split not in ("train", "valid"):
             seen = sorted(set(self.video_ids(split)) & set(self.video_ids("train")))
             if seen:
@@ -117,7 +167,6 @@ class Job:
                 "the dialogs": self._dialogs_identity(split),
                 "the vocabulary": self.vocabulary(),
             },
-            views={TOKENS_FILE: f"tokens/{split}.h5"},
         )
 
     def checkpoint(self, model: str) -> Artifact:
@@ -130,10 +179,6 @@ class Job:
                 "the training tokens": self.tokens("train"),
                 "the validation tokens": self.tokens("valid"),
                 "the features": self._rows_identity(model, ["train", "valid"]),
-            },
-            views={
-                file: f"checkpoints/{model}/{file}"
-                for file in (WEIGHTS_FILE, TRAINING_FILE, CURVES_FILE)
             },
             forced=bool(settings.features) and self.inventory.redo,
         )
@@ -150,15 +195,13 @@ class Job:
             f"{model}/{test}",
             settings=self.config.decode.model_dump(),
             inputs=inputs,
-            views={ANSWERS_FILE: f"results/{model}/{test}.json"},
             outdates=tuple(f"results/{name}/{test}.scores.json" for name in (model, *means)),
         )
 
     def scores(self, model: str, test: str) -> Artifact:
-        views = {SCORES_FILE: f"results/{model}/{test}.scores.json"}
         if runs := self.config.repeats.get(model):
             each = {f"the scores of {run}": self.scores(run, test) for run in runs}
-            return self._artifact("score", f"{model}/{test}", inputs=each, views=views)
+            return self._artifact("score", f"{model}/{test}", inputs=each)
         references = self.references(test)
         protocol = self.config.tests[test].protocol or references.protocol
         complete = self._artifact(
@@ -169,7 +212,6 @@ class Job:
                 "the answers": self.answers(model, test),
                 "the references": references.identity,
             },
-            views=views,
         )
         if has_java() or complete.is_stored():
             return complete
@@ -178,13 +220,7 @@ class Job:
     def report(self) -> Artifact:
         inventory = self.inventory
         features = {name: store.feature.key for name, store in inventory.stores.items()}
-        digests = [
-            {file.id: file.digest for file in files.values()}
-            for files in (
-                inventory.videos,
-                *map(inventory.sources.__getitem__, self.config.imports),
-            )
-        ]
+        digests = [inventory.identity_of_sources(name) for name in features]
         inputs: dict[str, Artifact | str] = {
             "the features": key_of(features, digests),
             "the failed videos": key_of([f.video_id for f in inventory.own_failures()]),
@@ -199,7 +235,6 @@ class Job:
             "report",
             "report",
             inputs=inputs,
-            views={REPORT_FILE: REPORT_FILE},
             forced=inventory.redo,
         )
 
@@ -207,23 +242,22 @@ class Job:
         """Only the videos that these dialogs are about count."""
         skip, parts = self.config.data.skip_missing_videos, []
         for name in self.config.models[model].features:
-            files = self.inventory.sources[name]
-            failed = {file.id for file in self.inventory.failed(name)} if skip else set()
-            for split in splits:
-                videos = self.video_ids(split)
-                if not skip and (absent := [video for video in videos if video not in files]):
-                    where = (
-                        "data.videos" if name in self.config.recipes else f"features.{name}.from"
-                    )
-                    raise InputError(
-                        f"{self.splits[split]} is about {counted(len(absent), 'video')} missing "
-                        f"from {where}: {some(absent, MISSING_SHOWN)}. {SKIP_ADVICE}"
-                    )
-                digests = [
-                    files[v].digest if v in files and v not in failed else "" for v in videos
-                ]
-                parts.append((self.inventory.stores[name].feature.key, digests))
+            skipped = frozenset(file.id for file in self.inventory.failed(name)) if skip else None
+            parts += [self._split_rows_identity(name, split, skipped) for split in splits]
         return key_of(parts)
+
+    def _split_rows(self, name: str, split: str, skipped: frozenset[str] | None) -> str:
+        files, videos = self.inventory.sources[name], self.video_ids(split)
+        if skipped is None and (absent := [video for video in videos if video not in files]):
+            where = "data.videos" if name in self.config.recipes else f"features.{name}.from"
+            raise InputError(
+                f"{self.splits[split]} is about {counted(len(absent), 'video')} missing "
+                f"from {where}: {some(absent, MISSING_SHOWN)}. {SKIP_ADVICE}"
+            )
+        digests = [
+            files[v].digest if v in files and v not in (skipped or ()) else "" for v in videos
+        ]
+        return key_of(self.inventory.stores[name].feature.key, digests)
 
     def _artifact(
         self,
@@ -231,7 +265,6 @@ class Job:
         name: str,
         *,
         inputs: Mapping[str, Artifact | str],
-        views: Mapping[str, str],
         settings: Mapping[str, Any] | None = None,
         outdates: tuple[str, ...] = (),
         forced: bool = False,
@@ -240,11 +273,12 @@ class Job:
         redo = forced or stage == self.force or any(each.since_ns for each in upstream)
         return Artifact(
             self.config.workdir,
+            self.checksums,
             stage,
             name,
             settings or {},
             {label: each if isinstance(each, str) else each.key for label, each in inputs.items()},
-            views,
+            views_of(stage, name),
             since_ns=self.started_ns if redo else 0,
             outdates=outdates,
         )

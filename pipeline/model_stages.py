@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
+from extractors.batch_limit import BatchLimit
 from models.architectures import new_model
 from models.dialog_model import DialogModel
 from models.search import beam_search
-from pipeline.batches import Examples, Located
+from pipeline.batches import Examples, Indices, Located
 from pipeline.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from pipeline.curves import Curves
 from pipeline.devices import pick_device
@@ -101,11 +102,17 @@ def generate(job: Job, name: str, test: str, folder: Path) -> None:
         members.append((model, examples(job, member, features, split_of(test), last_turns=True)))
     questions = members[0][1]
     answers = [""] * len(questions)
-    with Bar(f"generate {name}/{test}", len(questions), "answers") as bar:
-        for indices in questions.sorted_batches(SEARCH_BATCH[device.type]):
-            asked = [(model, own.batch(indices, device).context) for model, own in members]
-            for index, tokens in zip(indices, beam_search(asked, job.config.decode), strict=True):
+    limit = BatchLimit(SEARCH_BATCH[device.type])
+
+    def answer(parts: list[Indices]) -> None:
+        for part in parts:
+            asked = [(model, own.batch(part, device).context) for model, own in members]
+            for index, tokens in zip(part, beam_search(asked, job.config.decode), strict=True):
                 answers[index] = vocabulary.decode(tokens)
+
+    with Bar(f"generate {name}/{test}", len(questions), "answers") as bar:
+        for indices in questions.sorted_batches(limit.size):
+            limit.run(answer, indices)
             bar.advance(len(indices))
     dialogs = with_answers(job.dialogs(split_of(test)), answers)
     notes = notices(job, name, *(own for _, own in members))

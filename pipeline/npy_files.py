@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pipeline.corpus import walk
 from pipeline.errors import InputError, StageError
 from pipeline.feature_store import SHARD_BYTES, VideoRows, open_stored
-from pipeline.files import replacing
+from pipeline.files import write_bytes
 from pipeline.inventory import NPY, Inventory
 from pipeline.progress import Bar
 
@@ -44,6 +44,7 @@ def read_rows(path: Path) -> NDArray[Any]:
 
 
 def import_rows(inventory: Inventory, name: str) -> None:
+    inventory.refresh()
     store, waiting = inventory.stores[name], inventory.to_import(name)
     unsaved: dict[str, VideoRows] = {}
     size = 0
@@ -97,8 +98,7 @@ def export_rows(
             continue
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists, with other content. Add --overwrite to replace it.")
-        with replacing(path) as partial:
-            partial.write_bytes(content.getvalue())
+        write_bytes(path, content.getvalue())
     return count
 
 

@@ -1,6 +1,8 @@
 """Messages and progress on standard error: bars on a terminal, plain lines in a log."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Self
 
@@ -9,13 +11,39 @@ from rich.console import Console
 from rich.text import Text
 
 LOG_LINE_SECONDS = 30
+WATCH_SECONDS = 2
+
+Watcher = Callable[[str, float], None]  # takes a bar's text, and the share that is done
 
 # Names and dialogs are users' text, so nothing in them is read as markup.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+_watchers: list[Watcher] = []
+_speaker = ""
+
+
 def say(message: str, style: str | None = None) -> None:
-    console.print(message, style=style)
+    console.print(_speaker + message, style=style)
+
+
+def speak_as(label: str) -> None:
+    """For one of several workers, whose bars would overwrite each other."""
+    global _speaker
+    _speaker = label
+
+
+def shows_bars() -> bool:
+    return console.is_terminal and not _speaker
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
 
 
 def pace(task: progress.Task) -> str:
@@ -45,19 +73,19 @@ class Bar:
             transient=True,
             redirect_stdout=False,
             refresh_per_second=4,
-            disable=not console.is_terminal,
+            disable=not shows_bars(),
         )
         self._id = self._display.add_task(
             title, total=total, completed=before, before=before, unit=unit, note=""
         )
-        self._logged_at = time.monotonic()
+        self._logged_at, self._watched_at = time.monotonic(), 0.0
 
     def __enter__(self) -> Self:
         self._display.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if console.is_terminal:
+        if shows_bars():
             self._display.stop()
         self._log()
 
@@ -70,13 +98,21 @@ class Bar:
 
     def advance(self, amount: float = 1) -> None:
         self._display.advance(self._id, amount)
-        if not console.is_terminal and time.monotonic() - self._logged_at > LOG_LINE_SECONDS:
+        now = time.monotonic()
+        if now - self._logged_at > LOG_LINE_SECONDS and not shows_bars():
             self._log()
+        if now - self._watched_at > WATCH_SECONDS:
+            self._watched_at = now
+            for watcher in _watchers:
+                watcher(self._text(), self._display.tasks[0].percentage / 100)
 
     def note(self, text: str) -> None:
         self._display.update(self._id, note=text)
 
-    def _log(self) -> None:
+    def _text(self) -> str:
         (task,) = self._display.tasks
-        say(f"{self._title}: {pace(task)}  {task.fields['note']}".rstrip())
+        return f"{self._title}: {pace(task)}  {task.fields['note']}".rstrip()
+
+    def _log(self) -> None:
+        say(self._text())
         self._logged_at = time.monotonic()

@@ -1,5 +1,6 @@
 """A split's dialogs as token ids, in HDF5."""
 
+import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,8 +11,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline import hdf5
 from pipeline.dialogs import Dialog, is_undisclosed
-from pipeline.files import check_format
 from pipeline.vocabulary import Vocabulary
 
 TOKENS_FORMAT = 1
@@ -63,8 +64,7 @@ class TokenizedSplit:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with h5py.File(path, "r", locking=False) as file:
-            check_format(path, file.attrs.get("format_version"), TOKENS_FORMAT)
+        with hdf5.opened(path, TOKENS_FORMAT) as file:
             return cls(
                 list(file["video_ids"].asstr()[:]),
                 file["turn_offsets"][:],
@@ -76,9 +76,9 @@ class TokenizedSplit:
             )
 
     def save(self, path: Path) -> None:
-        with h5py.File(path, "w", locking=False) as file:
-            file.attrs["format_version"] = TOKENS_FORMAT
+        with hdf5.building(content := io.BytesIO(), TOKENS_FORMAT) as file:
             file.create_dataset("video_ids", data=self.video_ids, dtype=h5py.string_dtype())
             file["turn_offsets"], file["disclosed"] = self.turn_offsets, self.disclosed
             for field, texts in self.texts.items():
                 file[f"{field}/ids"], file[f"{field}/offsets"] = texts.ids, texts.offsets
+        path.write_bytes(content.getbuffer())

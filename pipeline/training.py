@@ -12,15 +12,16 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from extractors.batch_limit import BatchLimit
 from models.dialog_model import DialogModel
 from models.losses import Losses, dialog_losses
 from models.settings import ModelSettings
 from pipeline import interrupts
-from pipeline.batches import Batch, Examples
+from pipeline.batches import Examples, Indices
 from pipeline.curves import Curves
 from pipeline.devices import mixed_precision
 from pipeline.errors import StageError
-from pipeline.files import replacing
+from pipeline.files import write_bytes
 from pipeline.progress import Bar, say
 
 STEPS_PER_READING = 50  # reading the losses makes a GPU finish its queue
@@ -50,6 +51,7 @@ class Trainer:
         self._optimizer = torch.optim.Adam(
             model.parameters(), betas=(0.9, 0.98), eps=1e-9, fused=True
         )
+        self._limit = BatchLimit(self.settings.batch_size)
         self._epoch_steps = train.batch_count(self.settings.batch_size)
         self._step_losses: list[float] = []
         self._unread: list[Tensor] = []
@@ -87,8 +89,7 @@ class Trainer:
                     self._plot(curves)
                 if stop or time.monotonic() > save_at:
                     started = time.monotonic()
-                    with replacing(state_path) as partial:
-                        partial.write_bytes(save(self._state()))
+                    write_bytes(state_path, save(self._state()))
                     took = time.monotonic() - started
                     save_at = time.monotonic() + max(SAVE_SECONDS, took / MAX_SAVING_SHARE)
                 if stop:
@@ -104,7 +105,7 @@ class Trainer:
             rng = np.random.default_rng([settings.seed, done])
             batches = self._train.shuffled_batches(settings.batch_size, rng)
             for indices in batches[self.steps - done * self._epoch_steps :]:
-                self.step(self._train.batch(indices, self._device))
+                self.step(indices)
                 bar.advance()
                 yield
             self._read_losses()
@@ -115,23 +116,35 @@ class Trainer:
             bar.note(f"epoch {done + 1}, valid loss {latest:.3f} (best {best:.3f})")
             yield
 
-    def step(self, batch: Batch) -> None:
+    def step(self, indices: Indices) -> None:
         number = self.steps + 1
         torch.manual_seed(int(np.random.default_rng([self.settings.seed, number]).integers(2**32)))
         if not self.model.training:
             self.model.train()
-        with self._autocast:
-            loss = dialog_losses(self.model, *batch).mean
-        self._optimizer.zero_grad()
-        loss.backward()
+        loss = self._limit.run(self._find_gradients, indices)
         self._optimizer.param_groups[0]["lr"] = learning_rate(number, self.settings)
         self._optimizer.step()
-        self._unread.append(loss.detach())
+        self._unread.append(loss)
+
+    def _find_gradients(self, parts: list[Indices]) -> Tensor:
+        """A batch that does not fit the device is taken in parts, to the same effect."""
+        self._optimizer.zero_grad()
+        batches = [self._train.batch(part, self._device) for part in parts]
+        answers = sum(len(each.answers.values) for each in batches)
+        queries = sum(len(each.context.texts["query"].values) for each in batches)
+        shares = []
+        for batch in batches:
+            with self._autocast:
+                losses = dialog_losses(self.model, *batch)
+            share = losses._replace(answer_tokens=answers, query_tokens=queries).mean
+            share.backward()
+            shares.append(share.detach())
+        return torch.stack(shares).sum()
 
     @torch.no_grad()
     def evaluate(self) -> float:
         self.model.eval()
-        batches = self._valid.sorted_batches(self.settings.batch_size)
+        batches = self._valid.sorted_batches(self._limit.size)
         with self._autocast:
             each = [dialog_losses(self.model, *self._valid.batch(b, self._device)) for b in batches]
         return Losses._make(map(sum, zip(*each, strict=True))).mean.item()

@@ -4,4 +4,4 @@ import sys
 
 # `luigi --module workflows` finds the tasks here. `avsd --help` does not wait for them.
 if "luigi" in sys.modules:
-    from workflows import tasks  # noqa: F401
+    from workflows import stages  # noqa: F401

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import luigi
 
+from pipeline import progress
 from pipeline.artifacts import Artifact
 from pipeline.config import load_config
 from pipeline.job import Job
@@ -20,6 +21,9 @@ class Step(NamedTuple):
     stage: Stage
     name: str
     reason: str
+
+    def __str__(self) -> str:
+        return f"{self.stage:9} {self.name}: {self.reason}"
 
 
 class Current(luigi.Target):
@@ -58,6 +62,17 @@ class JobTask(luigi.Task):
         """What this task itself would do, and why."""
         return iter(())
 
+    def work(self) -> None:
+        """What `run` does."""
+
+    def run(self) -> None:
+        def show_in_luigid(message: str, share: float) -> None:
+            self.set_status_message(message)
+            self.set_progress_percentage(round(100 * share))
+
+        with progress.watched_by(show_in_luigid):
+            self.work()
+
 
 class ArtifactTask(JobTask):
     stage: ClassVar[Stage]
@@ -71,18 +86,12 @@ class ArtifactTask(JobTask):
     def output(self) -> Current:
         return Current(lambda: self.artifact().why() is None)
 
-    def run(self) -> None:
+    def work(self) -> None:
+        self.job.finish_extracting()  # frees the device, if another worker wrote the indexes
+        self.job.inventory.refresh()
         self.artifact().make(self.build)
 
     def steps(self) -> Iterator[Step]:
         artifact = self.artifact()
         if reason := artifact.why():
             yield Step(self.stage, artifact.name, reason)
-
-
-class StageTask(JobTask):
-    """A whole stage, with all before it."""
-
-    def complete(self) -> bool:
-        # Luigi looks no further than a complete task, which would hide a stale view behind it.
-        return all(task.complete() for task in self.requires())

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from extractors.errors import SetupError
+from pipeline import interrupts
 from pipeline.errors import InputError, StageError
 from pipeline.names import Protocol, Stage
 
@@ -33,6 +34,14 @@ Overrides = Annotated[
 Until = Annotated[Stage, typer.Option(help="Stop after this stage.")]
 Force = Annotated[Stage | None, typer.Option(help="Redo this stage and all that depend on it.")]
 Workdir = Annotated[Path, typer.Option(metavar="DIR", help="Where the features go.")]
+Source = Annotated[Path, typer.Argument(help="A config, or a work folder.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=256, metavar="N", help="Default: one for each GPU.")
+]
+SchedulerUrl = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Share the work with other machines under this luigid."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
@@ -46,12 +55,19 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
 
 @app.command()
 def run(
-    config: ConfigFile, until: Until = "report", force: Force = None, overrides: Overrides = None
+    config: ConfigFile,
+    until: Until = "report",
+    force: Force = None,
+    overrides: Overrides = None,
+    workers: Workers = None,
+    scheduler: SchedulerUrl = None,
+    started_ns: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Bring a job's outputs up to date."""
     from workflows import commands
 
-    commands.run(commands.goal_of(config, overrides or [], until, force), until)
+    goal = commands.goal_of(config, overrides or [], until, force, started_ns=started_ns)
+    commands.run(goal, workers, scheduler)
 
 
 @app.command()
@@ -76,17 +92,18 @@ def extract(
     workdir: Workdir = Path("work"),
     features: Annotated[str, typer.Option(metavar="A,B")] = "resnext101,i3d_rgb,vggish",
     overrides: Overrides = None,
+    workers: Workers = None,
     as_json: AsJson = False,
 ) -> None:
     """Extract features from any videos, with no config."""
     from workflows import feature_commands
 
-    feature_commands.extract(paths, workdir, features, overrides or [], as_json=as_json)
+    feature_commands.extract(paths, workdir, features, overrides or [], workers, as_json=as_json)
 
 
 @app.command()
 def export(
-    source: Annotated[Path, typer.Argument(help="A config, or a work folder.")],
+    source: Source,
     target: Annotated[Path, typer.Argument(help="The folder to write to.")],
     features: Annotated[str | None, typer.Option(metavar="A,B", help="Default: all.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace other files.")] = False,
@@ -158,9 +175,73 @@ def score(
     commands.score(result, references, against, protocol, as_json=as_json)
 
 
+@app.command()
+def verify(source: Source) -> None:
+    """Check all stored data against its checksums."""
+    from workflows import operator_commands
+
+    operator_commands.verify(source)
+
+
+@app.command()
+def gc(
+    configs: Annotated[
+        list[Path], typer.Argument(metavar="CONFIG...", help="All that share a work folder.")
+    ],
+    delete: Annotated[bool, typer.Option("--delete", help="Remove what is listed.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """List what the work folder holds that no config uses."""
+    from workflows import operator_commands
+
+    operator_commands.gc(configs, overrides or [], delete=delete)
+
+
+@app.command()
+def scheduler(
+    address: Annotated[str, typer.Option(help="Anyone who reaches it can steer it.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8082,
+) -> None:
+    """Serve Luigi's central scheduler, for workers on several machines."""
+    from workflows import operator_commands
+
+    operator_commands.scheduler(address, port)
+
+
+@app.command()
+def submit(
+    config: ConfigFile,
+    sbatch: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="An option of sbatch, such as gpus-per-node=4."),
+    ] = None,
+    jobs: Annotated[int, typer.Option(min=1, help="How many, each on one node.")] = 1,
+    scheduler: SchedulerUrl = None,
+    until: Until = "report",
+    force: Force = None,
+    overrides: Overrides = None,
+) -> None:
+    """Queue `run` on SLURM. A job that is pre-empted or times out is queued again."""
+    from workflows import commands, operator_commands
+
+    goal = commands.goal_of(config, overrides or [], until, force)
+    operator_commands.submit(goal, jobs, scheduler, sbatch or [])
+
+
 def main() -> None:
+    received = []
+
+    def stop(number: int) -> None:
+        received.append(number)
+        interrupts.stop(number)
+
     try:
-        app()
+        with interrupts.handled(stop):
+            app()
     except (InputError, SetupError, StageError, OSError) as error:
         print(f"avsd: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError | SetupError) else 1)
+    finally:
+        if received:  # Typer would give the status of Ctrl-C for either signal
+            print("avsd: stopped. The same command carries on.", file=sys.stderr)
+            sys.exit(128 + received[0])

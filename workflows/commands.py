@@ -5,17 +5,17 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.errors import StageError, counted
-from pipeline.job import ANSWERS_FILE, Job
+from pipeline.errors import InputError
+from pipeline.job import ANSWERS_FILE
+from pipeline.locks import work_folder_lock
 from pipeline.names import Protocol, Stage
 from pipeline.progress import say
 from pipeline.report import all_scores
 from pipeline.scoring.metrics import UNTRAINED_KEY, compare, score_file
 from pipeline.scoring.references import read_references
-from workflows import worker
-from workflows.base import JobTask
+from workflows import crew, worker
 from workflows.tables import Row, comparison_rows, print_scores, print_table, score_rows
-from workflows.tasks import STAGE_TASKS
+from workflows.tasks import Until
 
 FAILURES_SHOWN = 10
 
@@ -27,65 +27,64 @@ def goal_of(
     force: Stage | None = None,
     *,
     offline: bool = False,
-) -> JobTask:
-    return STAGE_TASKS[until](
-        config=str(config or ""),
+    started_ns: int | None = None,
+) -> Until:
+    # Workers that name one config in different ways must still derive the same tasks.
+    path = config.absolute().parent.resolve() / config.name if config else ""
+    return Until(
+        stage=until,
+        config=str(path),
         overrides=list(overrides),
         force=force or "",
-        started_ns=time.time_ns(),
+        started_ns=started_ns or time.time_ns(),
         offline=offline,
     )
 
 
-def plan(goal: JobTask, *, as_json: bool) -> None:
+def plan(goal: Until, *, as_json: bool) -> None:
     steps = worker.plan(goal)
     if as_json:
         print(json.dumps([step._asdict() for step in steps], indent=1))
     else:
-        lines = [f"{step.stage:9} {step.name}: {step.reason}" for step in steps]
-        print("\n".join(lines) or "Everything is up to date.")
+        print("\n".join(map(str, steps)) or "Everything is up to date.")
 
 
-def bring_up_to_date(goal: JobTask) -> None:
-    config = goal.job.config
-    config.workdir.mkdir(parents=True, exist_ok=True)
+def bring_up_to_date(goal: Until, workers: int | None, scheduler: str | None = None) -> None:
+    """The caller holds the work folder's lock."""
     steps = worker.plan(goal)
-    if names := [name for name, recipe in config.recipes.items() if recipe.is_untrained]:
+    if names := [name for name, recipe in goal.job.config.recipes.items() if recipe.is_untrained]:
         say(f"Untrained, random weights: {', '.join(names)}. Do not report the results.", "yellow")
-    if not steps:
-        say("Everything is up to date.")
     for step in steps:
-        say(f"{step.stage:9} {step.name}: {step.reason}", "dim")
+        say(str(step), "dim")
+    if not steps and goal.complete():
+        say("Everything is up to date.")
+        return
+    needs_devices = any(step.stage in ("features", "train", "generate") for step in steps)
     try:
-        worker.execute(goal)
+        crew.work_together(goal, workers if needs_devices else 1, scheduler)
     finally:
-        if any(step.stage == "features" for step in steps):
-            show_failures(goal.job)
+        for failure in goal.job.failed_videos(goal.stage)[:FAILURES_SHOWN]:
+            say(f"{failure.path}: {failure.reason}", "red")
 
 
-def show_failures(job: Job) -> None:
-    for failure in job.inventory.own_failures()[:FAILURES_SHOWN]:
-        say(f"{failure.path}: {failure.reason}", "red")
-
-
-def check_videos(job: Job) -> None:
-    if failures := job.inventory.own_failures():
-        log = job.inventory.failure_log.view
-        raise StageError(f"{counted(len(failures), 'video')} failed: see {log}")
-
-
-def run(goal: JobTask, until: Stage) -> None:
-    bring_up_to_date(goal)
+def run(goal: Until, workers: int | None = None, scheduler: str | None = None) -> None:
     job = goal.job
-    if until in ("score", "report") and job.scored:
-        print_scores(
-            row
-            for (model, test), scores in all_scores(job).items()
-            for row in score_rows(f"{model}/{test}", scores, job.config.published[model].get(test))
+    if scheduler and not scheduler.startswith(("http://", "https://")):
+        raise InputError(
+            f'--scheduler takes a URL such as http://localhost:8082, not "{scheduler}"'
         )
+    with work_folder_lock(job.config.workdir, shared=bool(scheduler)):
+        bring_up_to_date(goal, workers, scheduler)
+        if goal.stage in ("score", "report") and job.scored:
+            print_scores(
+                row
+                for (model, test), scores in all_scores(job).items()
+                for row in score_rows(
+                    f"{model}/{test}", scores, job.config.published[model].get(test)
+                )
+            )
     say(f"The outputs are in {job.config.workdir}")
-    if until not in ("scan", "tokens"):
-        check_videos(job)
+    job.check_videos(goal.stage)
 
 
 def score(
@@ -119,7 +118,7 @@ def demo(folder: Path) -> None:
     from pipeline import demo  # imports PyAV
 
     goal = goal_of(demo.prepare(folder), [], "report")
-    run(goal, "report")
+    run(goal)
     job = goal.job
     tests = {name: file for name, test in job.config.tests.items() if (file := test.references)}
     rows: list[Row] = []

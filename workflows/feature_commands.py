@@ -8,8 +8,9 @@ from extractors.weights.published import PUBLISHED
 from pipeline import npy_files, weights_cache
 from pipeline.errors import InputError, StageError, counted
 from pipeline.job import split_of
+from pipeline.locks import work_folder_lock
 from pipeline.tables import NAME, choose
-from workflows.commands import bring_up_to_date, check_videos, goal_of
+from workflows.commands import bring_up_to_date, goal_of
 
 
 def split_names(names: str) -> list[str]:
@@ -19,14 +20,14 @@ def split_names(names: str) -> list[str]:
 
 
 def make_features(
-    settings: Mapping[str, object], overrides: Sequence[str], *, as_json: bool
+    settings: Mapping[str, object], overrides: Sequence[str], workers: int | None, *, as_json: bool
 ) -> None:
     given = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
     goal = goal_of(None, [*given, *overrides], "features")
-    goal.job.config.workdir.mkdir(parents=True, exist_ok=True)  # so that the scan is cached
-    inventory = goal.job.inventory
-    lacking = {name: len(inventory.without(name)) for name in inventory.stores}
-    bring_up_to_date(goal)
+    with work_folder_lock(goal.job.config.workdir):
+        inventory = goal.job.inventory
+        lacking = {name: len(inventory.without(name)) for name in inventory.stores}
+        bring_up_to_date(goal, workers)
     new = {name: count - len(inventory.without(name)) for name, count in lacking.items()}
     reused = {name: len(inventory.sources[name]) - count for name, count in lacking.items()}
     if as_json:
@@ -35,18 +36,24 @@ def make_features(
     else:
         for name, store in inventory.stores.items():
             print(f"{store.index_path}: {new[name]:,} new, {reused[name]:,} reused")
-    check_videos(goal.job)
+    goal.job.check_videos("features")
 
 
 def extract(
-    paths: Sequence[Path], workdir: Path, names: str, overrides: Sequence[str], *, as_json: bool
+    paths: Sequence[Path],
+    workdir: Path,
+    names: str,
+    overrides: Sequence[str],
+    workers: int | None,
+    *,
+    as_json: bool,
 ) -> None:
     settings = {
         "workdir": str(workdir),
         "data.videos": list(map(str, paths)),
         "extract.features": split_names(names),
     }
-    make_features(settings, overrides, as_json=as_json)
+    make_features(settings, overrides, workers, as_json=as_json)
 
 
 def import_features(folders: Sequence[Path], workdir: Path, name: str | None) -> None:
@@ -57,7 +64,7 @@ def import_features(folders: Sequence[Path], workdir: Path, name: str | None) ->
         raise InputError(f'"{odd[0]}" cannot name a feature. Give --name letters, digits, _ and -.')
     sources = {f"features.{each}.from": list(map(str, paths)) for each, paths in found.items()}
     settings = {"workdir": str(workdir), "extract.features": list(found), **sources}
-    make_features(settings, [], as_json=False)
+    make_features(settings, [], 1, as_json=False)
     print("\nTo train on them, put this at the top of a config:")
     for key, paths in sources.items():
         print(f"{key} = {json.dumps(paths, ensure_ascii=False)}")

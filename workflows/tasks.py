@@ -1,32 +1,24 @@
-"""The task graph. `Scan`, `Features`, `Tokens`, `Train`, `Generate`, `Score` and `Report` each
-bring the work folder up to date as far as that stage, and need only `--config`."""
+"""The task graph."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar
 
 import luigi
 
 from pipeline import text_stages
 from pipeline.artifacts import Artifact
-from pipeline.extraction import FeatureStage
 from pipeline.job import split_of
-from pipeline.names import Stage
+from pipeline.names import STAGES
 from pipeline.npy_files import import_rows
 from pipeline.report import write_report
-from workflows.base import ArtifactTask, Current, JobTask, StageTask, Step
-
-# Luigi's own command would exit with 0 after a failure.
-for outcome in ("task_failed", "missing_data", "scheduling_error", "not_run", "already_running"):
-    if not luigi.configuration.get_config().has_option("retcode", outcome):
-        luigi.configuration.get_config().set("retcode", outcome, "1")
+from workflows.base import ArtifactTask, Current, JobTask, Step
 
 
 class ListVideos(JobTask):
     def output(self) -> Current:
         return Current(lambda: self.job.inventory.scan_reason() is None)
 
-    def run(self) -> None:
+    def work(self) -> None:
         self.job.inventory.write_list()
 
     def steps(self) -> Iterator[Step]:
@@ -36,7 +28,6 @@ class ListVideos(JobTask):
 
 class ExtractBucket(JobTask):
     bucket = luigi.IntParameter()
-    _stage: ClassVar[FeatureStage | None] = None  # this process's networks and decoders
 
     def requires(self) -> luigi.Task:
         return self.clone(ListVideos)
@@ -45,15 +36,8 @@ class ExtractBucket(JobTask):
         inventory = self.job.inventory
         return Current(lambda: not inventory.to_extract(inventory.buckets[self.bucket]))
 
-    def run(self) -> None:
-        ExtractBucket._stage = stage = self._stage or FeatureStage(self.job.inventory)
-        stage.extract(self.job.inventory.buckets[self.bucket])
-
-    @staticmethod
-    def release() -> None:
-        stage, ExtractBucket._stage = ExtractBucket._stage, None
-        if stage:
-            stage.close()
+    def work(self) -> None:
+        self.job.extract(self.bucket)
 
 
 class ImportFeature(JobTask):
@@ -62,24 +46,29 @@ class ImportFeature(JobTask):
     def output(self) -> Current:
         return Current(lambda: not self.job.inventory.to_import(self.feature))
 
-    def run(self) -> None:
+    def work(self) -> None:
         import_rows(self.job.inventory, self.feature)
 
 
 class IndexFeatures(JobTask):
-    priority = 1  # finishing this frees the device before training starts
+    priority = 1  # else a worker would stop extracting to train, and load the networks again
 
     def requires(self) -> list[luigi.Task]:
         buckets = (self.clone(ExtractBucket, bucket=b) for b in self.job.inventory.buckets)
         imports = (self.clone(ImportFeature, feature=name) for name in self.job.config.imports)
-        return [self.clone(Scan), *buckets, *imports]
+        return [self.clone(Until, stage="scan"), *buckets, *imports]
 
     def output(self) -> Current:
         return Current(self.job.inventory.is_done)
 
-    def run(self) -> None:
-        ExtractBucket.release()
-        self.job.inventory.show()
+    def work(self) -> None:
+        inventory = self.job.inventory
+        inventory.refresh()
+        for bucket, videos in inventory.buckets.items():
+            if inventory.to_extract(videos):  # they failed for a worker that started before this
+                self.job.extract(bucket)
+        self.job.finish_extracting()
+        inventory.show()
 
     def steps(self) -> Iterator[Step]:
         for name in self.job.inventory.stores:
@@ -179,50 +168,11 @@ class ScoreAnswers(ModelTask):
         text_stages.score(self.job, self.model, self.test, folder)
 
 
-class Scan(StageTask):
-    def requires(self) -> list[luigi.Task]:
-        return [self.clone(ListVideos)] if self.job.config.recipes else []
-
-
-class Features(StageTask):
-    def requires(self) -> list[luigi.Task]:
-        config = self.job.config
-        return (
-            [self.clone(Scan), self.clone(IndexFeatures)]
-            if config.recipes or config.imports
-            else []
-        )
-
-
-class Tokens(StageTask):
-    def requires(self) -> list[luigi.Task]:
-        splits = [self.clone(TokenizeSplit, split=split) for split in self.job.splits]
-        return [self.clone(CountWords), *splits] if self.job.config.models else []
-
-
-class Train(StageTask):
-    def requires(self) -> list[luigi.Task]:
-        models = (self.clone(TrainModel, model=model) for model in self.job.config.models)
-        return [self.clone(Features), self.clone(Tokens), *models]
-
-
-class Generate(StageTask):
-    def requires(self) -> list[luigi.Task]:
-        answers = (self.clone(AnswerTestSet, model=m, test=t) for m, t in self.job.answered)
-        return [self.clone(Train), *answers]
-
-
-class Score(StageTask):
-    def requires(self) -> list[luigi.Task]:
-        scores = (self.clone(ScoreAnswers, model=m, test=t) for m, t in self.job.scored)
-        return [self.clone(Generate), *scores]
-
-
-class Report(ArtifactTask):
+class WriteReport(ArtifactTask):
     stage = "report"
 
     def requires(self) -> luigi.Task:
-        return self.clone(Score)
+        return self.clone(Until, stage="score")
 
     def complete(self) -> bool:
         return self.requires().complete() and super().complete()
@@ -234,12 +184,33 @@ class Report(ArtifactTask):
         write_report(self.job, folder)
 
 
-STAGE_TASKS: dict[Stage, type[JobTask]] = {
-    "scan": Scan,
-    "features": Features,
-    "tokens": Tokens,
-    "train": Train,
-    "generate": Generate,
-    "score": Score,
-    "report": Report,
-}
+class Until(JobTask):
+    """A whole stage, with all that it needs."""
+
+    stage = luigi.ChoiceParameter(choices=STAGES)
+
+    def complete(self) -> bool:
+        # Luigi looks no further than a complete task, which would hide a stale view behind it.
+        return all(task.complete() for task in self.requires())
+
+    def requires(self) -> list[luigi.Task]:
+        job, config, clone = self.job, self.job.config, self.clone
+        match self.stage:
+            case "scan" if config.recipes:
+                return [clone(ListVideos)]
+            case "features" if config.recipes or config.imports:
+                return [clone(Until, stage="scan"), clone(IndexFeatures)]
+            case "tokens" if config.models:
+                return [clone(CountWords), *(clone(TokenizeSplit, split=s) for s in job.splits)]
+            case "train":
+                before = (clone(Until, stage=stage) for stage in ("features", "tokens"))
+                return [*before, *(clone(TrainModel, model=model) for model in config.models)]
+            case "generate":
+                answers = (clone(AnswerTestSet, model=m, test=t) for m, t in job.answered)
+                return [clone(Until, stage="train"), *answers]
+            case "score":
+                scores = (clone(ScoreAnswers, model=m, test=t) for m, t in job.scored)
+                return [clone(Until, stage="generate"), *scores]
+            case "report":
+                return [clone(WriteReport)]
+        return []

@@ -1,10 +1,14 @@
-"""Plans a task graph, and runs it on one Luigi worker in this process."""
+"""Plans a task graph, and works on it as one Luigi worker in this process."""
 
 import logging
+import signal
+import time
 import traceback
 from collections.abc import Iterator
+from typing import Any
 
 import luigi
+from luigi.rpc import RemoteScheduler, RPCError
 from luigi.scheduler import Scheduler
 from luigi.worker import Worker
 
@@ -13,7 +17,10 @@ from pipeline.errors import InputError, StageError
 from pipeline.names import STAGES
 from pipeline.progress import say
 from workflows.base import JobTask, Step
-from workflows.tasks import ExtractBucket
+
+POLL_SECONDS = 1.0
+BAD_INPUT = "the run stopped on bad input. Finished work is kept."
+UNFINISHED = "the run did not finish. Finished work is kept."
 
 
 def upstream_first(task: JobTask, seen: set[JobTask]) -> Iterator[JobTask]:
@@ -30,16 +37,21 @@ def plan(goal: JobTask) -> list[Step]:
     return sorted(steps, key=lambda step: STAGES.index(step.stage))
 
 
-def execute(goal: JobTask) -> None:
-    """Runs all that can run. Raises after that if any task failed."""
+def work_on(goal: JobTask, url: str | None) -> None:
+    """Runs all that can run, with any others under the scheduler at `url`. Raises if any failed."""
+    scheduler = RemoteScheduler(url) if url else Scheduler(retry_delay=float("inf"))
+    # What another worker has finished is taken on trust, as a failed video counts only for a run.
+    worker = Worker(scheduler, check_complete_on_run=True, check_unfulfilled_deps=False)
     errors: list[Exception] = []
+    halting = SetupError | OSError  # a full disk or missing weights would fail every later task
 
     def on_failure(task: JobTask, error: Exception) -> None:
-        expected = isinstance(error, InputError | StageError | SetupError | OSError)
+        expected = isinstance(error, InputError | StageError | halting)
         message = str(error) if expected else "".join(traceback.format_exception(error))
-        if message not in map(str, errors):  # every bucket meets the same bad weights
-            say(f"{task.task_family} failed: {message}", "red")
+        say(f"{task.task_family} failed: {message}", "red")
         errors.append(error)
+        if isinstance(error, halting):
+            worker.handle_interrupt(signal.SIGUSR1, None)
 
     logger = logging.getLogger("luigi-interface")  # it would repeat each error as a traceback
     logger.handlers, logger.propagate = [logging.NullHandler()], False
@@ -47,14 +59,35 @@ def execute(goal: JobTask) -> None:
     for event in events:
         JobTask.event_handler(event)(on_failure)
     try:
-        with Worker(scheduler=Scheduler(), check_complete_on_run=True) as worker:
+        with worker:
             worker.add(goal)
             worker.run()
+            while (
+                url
+                and not any(isinstance(e, halting) for e in errors)
+                and is_alive(scheduler, goal)
+            ):
+                time.sleep(POLL_SECONDS)
+                worker.run()
+    except RPCError as error:
+        raise StageError(f"the scheduler at {url} does not answer. {UNFINISHED}") from error
     finally:
-        ExtractBucket.release()
+        goal.job.finish_extracting()
         for event in events:
             JobTask.remove_event_handler(event, on_failure)
     if any(isinstance(error, InputError | SetupError) for error in errors):
-        raise InputError("the run stopped on bad input. Finished work is kept.")
+        raise InputError(BAD_INPUT)
     if errors or not goal.complete():
-        raise StageError("the run did not finish. Finished work is kept.")
+        raise StageError(UNFINISHED)
+
+
+def is_alive(scheduler: Any, goal: JobTask) -> bool:
+    """Whether any task is running or ready. Those of a dead worker are made ready again."""
+    alive = False
+    for task_id, task in scheduler.dep_graph(goal.task_id, include_done=False).items():
+        if task["status"] == "FAILED" and not scheduler.fetch_error(task_id)["error"]:
+            scheduler.forgive_failures(task_id)
+            alive = True
+        ready = task["status"] == "PENDING" and task["workers"] and not task["deps"]
+        alive = alive or ready or task["status"] == "RUNNING"
+    return bool(alive)

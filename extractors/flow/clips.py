@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from extractors.batch_limit import BatchLimit
 from extractors.clips import Clips, NormalizePixels, centre, resize, resized
 from extractors.flow.raft import raft, raft_network
 from extractors.flow.tvl1 import tvl1
@@ -84,6 +85,7 @@ class PairSampler(Clips[Pair]):
 class FlowFinder:
     def __init__(self, recipe: FlowRecipe, device: torch.device) -> None:
         self._recipe, self._device = recipe, device
+        self._limit = BatchLimit(PAIRS_AT_ONCE[device.type])
         self._method: Callable[[Tensor], Tensor] = tvl1
         if recipe.flow == "raft":
             network = load_network(raft_network, RAFT.name, recipe.raft_weights)
@@ -99,13 +101,14 @@ class FlowFinder:
         flows = np.zeros((len(pairs), self._recipe.crop, self._recipe.crop, 2), np.float32)
         # Nothing moves where a slow video repeats a frame, or where the picture's size changes.
         moving = [i for i, (a, b) in enumerate(pairs) if a.shape == b.shape and (a != b).any()]
-        at_once = PAIRS_AT_ONCE[self._device.type]
-        for _, group in groupby(moving, lambda i: pairs[i][0].shape):
-            alike = list(group)
-            for start in range(0, len(alike), at_once):
-                batch = alike[start : start + at_once]
-                frames = torch.from_numpy(np.array([pairs[i] for i in batch])).to(self._device)
+
+        def fill(parts: list[list[int]]) -> None:
+            for part in parts:
+                frames = torch.from_numpy(np.array([pairs[i] for i in part])).to(self._device)
                 rows, columns = centre(frames.shape[2:4], self._recipe)
                 found = self._method(frames)[..., rows, columns]
-                flows[batch] = found.permute(0, 2, 3, 1).cpu().numpy()
+                flows[part] = found.permute(0, 2, 3, 1).cpu().numpy()
+
+        for _, alike in groupby(moving, lambda i: pairs[i][0].shape):
+            self._limit.run(fill, list(alike))
         return flows.clip(-MAX_FLOW_PIXELS, MAX_FLOW_PIXELS, out=flows)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -59,7 +60,7 @@ class References:
     path: Path
     answers: dict[Question, list[str]]
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return key_of(sorted((q.video_id, str(q.turn), sorted(a)) for q, a in self.answers.items()))
 

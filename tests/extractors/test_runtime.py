@@ -88,3 +88,29 @@ def test_a_pickled_object_is_not_loaded(tmp_path):
     torch.save(TinyRecipe().network(), tmp_path / "w.pt")
     with pytest.raises(WeightsError, match="plain tensors"):
         network_of(TinyRecipe(weights=str(tmp_path / "w.pt")))
+
+
+class Cramped(nn.Module):
+    def forward(self, x):
+        if len(x) > 3:
+            raise torch.OutOfMemoryError
+        return 2 * x
+
+
+def test_a_batch_that_does_not_fit_is_run_in_parts(caplog):
+    runner = TorchRunner(nn.Sequential(nn.Identity(), Cramped()), CPU.device, "fp32")
+    batch = np.arange(22, dtype=np.float32).reshape(11, 2)
+    for _ in range(2):
+        assert np.array_equal(runner(batch), 2 * batch)
+    assert [record.args for record in caplog.records] == [(6,), (3,)]
+
+
+@pytest.mark.cuda
+def test_a_full_gpu_lowers_the_batch_size(caplog):
+    recipe, gpu = I3DRecipe(weights="untrained"), Hardware(torch.device("cuda", 0), 2)
+    torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.mem_get_info(0)[1], 0)
+    try:
+        assert np.isfinite(load_engine(recipe, gpu, "fp32").run(recipe.sampler().probe())).all()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, 0)
+    assert "Out of GPU memory" in caplog.text

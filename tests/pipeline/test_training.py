@@ -108,7 +108,7 @@ def test_the_full_size_presets_learn(tmp_path, preset, device):
     trainer = Trainer(model, examples, examples, torch.device(device))
     before = trainer.evaluate()
     for _ in range(8):
-        trainer.step(examples.batch(np.arange(2), torch.device(device)))
+        trainer.step(np.arange(2))
     assert trainer.evaluate() < 0.9 * before
 
 
@@ -120,3 +120,16 @@ def test_a_checkpoint_stands_alone(tmp_path):
     assert (loaded.model.settings, loaded.features) == (model.settings, features)
     assert loaded.vocabulary.words == VOCABULARY.words
     torch.testing.assert_close(loaded.model.state_dict(), model.state_dict())
+
+
+def test_a_batch_that_does_not_fit_is_taken_in_parts_to_the_same_effect(tmp_path, monkeypatch):
+    exact = {"epochs": 2, "batch_size": 7, "dropout": 0.0, "attention_dropout": 0.0}
+    whole, losses = fit(trainer_of(**exact), tmp_path), training.dialog_losses
+
+    def within_memory(model, context, answers):
+        if len(answers.layout.mask) > 2:
+            raise torch.OutOfMemoryError
+        return losses(model, context, answers)
+
+    monkeypatch.setattr(training, "dialog_losses", within_memory)
+    np.testing.assert_allclose(fit(trainer_of(**exact), tmp_path).epochs, whole.epochs, rtol=1e-4)

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
-from pipeline import extraction, inventory
+from pipeline import extraction
 from tests.videos import scene, write_video
 from tests.workflows.conftest import add_video
 
@@ -86,13 +86,12 @@ def test_a_bad_video_costs_only_itself_until_it_is_repaired(extract, tmp_path):
     assert log.read_text() == ""
 
 
-def test_many_buckets_and_shards_give_the_same_rows(extract, tmp_path, monkeypatch):
+def test_many_shards_give_the_same_rows(extract, tmp_path, monkeypatch):
     for seed in range(9):
         add_video(tmp_path / f"videos/{seed}.mp4", seed)
     extract(tmp_path / "videos")
     expected = indexed(tmp_path)
     shutil.rmtree(tmp_path / "work")
-    monkeypatch.setattr(inventory, "BUCKET_VIDEOS", 3)
     monkeypatch.setattr(extraction, "SHARD_SECONDS", 0)
     extract(tmp_path / "videos")
     shards = list(tmp_path.glob("work/store/features/*/*.h5"))

@@ -1,6 +1,7 @@
 """`avsd run` and `avsd plan` on a whole job."""
 
 import json
+import random
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,8 @@ from pathlib import Path
 import h5py
 import pytest
 
-from tests.workflows.conftest import add_video, snapshot
+from pipeline.names import STAGES
+from tests.workflows.conftest import add_video, outputs, snapshot
 
 BIN = Path(sys.executable).parent
 TEXT_ONLY = ["extract.features=[]", "models.video.features=[]"]
@@ -23,7 +25,7 @@ def built(workdir, before):
     """The stages that stored something new, with how many outputs each."""
     new = [Path(name) for name, _ in snapshot(workdir).items() - before.items()]
     outputs = {path.parts[1:3] for path in new if path.parts[0] == "store" and len(path.parts) == 4}
-    stages = [stage for stage, _ in outputs if stage != "latest"]
+    stages = [stage for stage, _ in outputs if stage not in ("latest", "locks")]
     return {stage: stages.count(stage) for stage in stages}
 
 
@@ -86,9 +88,24 @@ CHANGES = {
         lambda job: change_answer(job / "references.json"),
         {"score": 2, "report": 1},
     ),
+    "moved video": ([], lambda job: (job / "videos/A.mp4").rename(job / "videos/A.MOV"), {}),
+    "deleted shards": (
+        [],
+        lambda job: shutil.rmtree(next(job.glob("work/store/features/*"))),
+        {"features": 1},
+    ),
     "deleted answers": ([], lambda job: (job / "work/results/text/final.json").unlink(), {}),
     "deleted index": ([], lambda job: (job / "work/features/tiny.h5").unlink(), {}),
     "forced features": (["--force=features"], None, {"features": 2} | DOWNSTREAM),
+    "forced scan": (["--force=scan"], None, {"features": 2} | DOWNSTREAM),
+    "forced tokens": (
+        ["--force=tokens"],
+        None,
+        {"tokens": 4, "train": 2, "generate": 2, "score": 2, "report": 1},
+    ),
+    "forced train": (["--force=train"], None, {"train": 2, "generate": 2, "score": 2, "report": 1}),
+    "forced score": (["--force=score"], None, {"score": 2, "report": 1}),
+    "forced report": (["--force=report"], None, {"report": 1}),
     "forced generate": (["--force=generate"], None, {"generate": 2, "score": 2, "report": 1}),
 }
 
@@ -203,3 +220,49 @@ def test_missing_videos_are_skipped_when_asked_and_all_tests_answered(avsd, conf
     (job / "videos/A.mp4").write_bytes(healthy)
     avsd("run", config, skip)
     assert missing("checkpoints/video/training.json") is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_after_any_edits_and_runs_the_outputs_are_those_of_a_fresh_run(avsd, config, seed):
+    rng, job, settings = random.Random(seed), config.parent, {}
+    choices = {
+        "features.tiny.stride": [16, 8],
+        "features.tiny_audio.hop": [0.96, 0.5],
+        "models.video.dropout": [0.1, 0.3],
+        "data.min_word_count": [1, 3],
+        "decode.beam": [1, 5],
+    }
+
+    def stored_file():
+        return rng.choice(sorted(p for p in job.glob("work/**/*") if p.is_file()))
+
+    edits = [
+        lambda: add_video(job / f"videos/{rng.choice('ABCDEFG')}.mp4", rng.randrange(8)),
+        lambda: (job / f"videos/{rng.choice('FG')}.mp4").unlink(missing_ok=True),
+        lambda: settings.update([(key := rng.choice(list(choices)), rng.choice(choices[key]))]),
+        lambda: change_answer(job / rng.choice(["train.json", "references.json"])),
+        lambda: stored_file().unlink(),
+        lambda: (path := stored_file()).write_bytes(path.read_bytes()[:-9]),
+        lambda: avsd("gc", config, "--delete"),
+    ]
+
+    def run(*options):
+        avsd("run", config, *sets(f"{key}={value}" for key, value in settings.items()), *options)
+
+    run()
+    for _ in range(8):
+        for edit in rng.choices(edits, k=3):
+            edit()
+        run(rng.choice(["--until", "--force"]), rng.choice(STAGES))
+    run()
+    run("--set=workdir=fresh")
+    assert outputs(job / "work") == outputs(job / "fresh")
+
+
+def test_luigis_own_command_fails_when_a_video_does(config):
+    (config.parent / "videos/F.mp4").touch()
+    overrides = ["extract.features=['vggish']", "features.vggish.weights=untrained", TEXT_ONLY[1]]
+    command = [BIN / "luigi", "--module", "workflows", "Features", "--local-scheduler"]
+    options = ["--config", config, "--overrides", json.dumps(overrides)]
+    assert subprocess.run([*command, *options], cwd=config.parent, check=False).returncode == 1
+    assert len(outputs(config.parent / "work")) == 5 + 1

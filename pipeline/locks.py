@@ -1,0 +1,33 @@
+"""File locks, which the system frees however their holder ends."""
+
+import errno
+import fcntl
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from pipeline.progress import say
+
+NO_LOCKS_HERE = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
+
+
+@contextmanager
+def locked(path: Path, waiting_for: str, *, shared: bool = False) -> Iterator[None]:
+    """On a file system without locks it goes on: work may then be done twice, but not torn."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with path.open("a+b") as file:
+        try:
+            fcntl.flock(file, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"Waiting for {waiting_for}.")
+            fcntl.flock(file, kind)
+        except OSError as error:
+            if error.errno not in NO_LOCKS_HERE:
+                raise
+        yield
+
+
+def work_folder_lock(workdir: Path, *, shared: bool = False) -> AbstractContextManager[None]:
+    """Only workers under one scheduler share it."""
+    return locked(workdir / "store" / "locks" / "run", f"another run on {workdir}", shared=shared)

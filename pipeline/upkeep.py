@@ -1,0 +1,94 @@
+"""Checks a work folder's store against its checksums, and finds what no config uses."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.artifacts import STAGE_VERSIONS, is_whole
+from pipeline.errors import InputError
+from pipeline.feature_store import intact_shards, list_shards
+from pipeline.features import NOT_DOWNLOADED
+from pipeline.identity import store_checksums
+from pipeline.job import Job, views_of
+
+# Luigi's own command takes no lock on the work folder, so a fresh partial file may be in use.
+PARTIAL_IDLE_SECONDS = 3600
+
+
+class Verified(NamedTuple):
+    checked: int
+    damaged: list[Path]
+
+
+def verify(workdir: Path) -> Verified:
+    """Reads everything again. What it finds makes the next run rebuild the damaged parts."""
+    if not (workdir / "store").is_dir():
+        raise InputError(f"{workdir} is not a work folder")
+    checksums = store_checksums(workdir, trust_cache=False)
+    shards = [
+        folder / name for folder in workdir.glob("store/features/*") for name in list_shards(folder)
+    ]
+    outputs = [
+        f for stage in STAGE_VERSIONS for f in workdir.glob(f"store/{stage}/[!.]*") if f.is_dir()
+    ]
+    damaged = set(shards) - set(intact_shards(shards, checksums))
+    damaged |= {folder for folder in outputs if not is_whole(folder, checksums)}
+    return Verified(len(shards) + len(outputs), sorted(damaged))
+
+
+def unused(jobs: Sequence[Job]) -> list[Path]:
+    """In the order to delete them: views go before the data that they show."""
+    workdir = jobs[0].config.workdir
+    if other := [
+        job.config.source for job in jobs if job.config.workdir.resolve() != workdir.resolve()
+    ]:
+        raise InputError(f"{other[0]} has another work folder than {jobs[0].config.source}")
+    artifacts = [artifact for job in jobs for artifact in job.artifacts()]
+    names = {(each.stage, each.name) for each in artifacts}
+    views = {view for each in artifacts for view in each.views.values()}
+    found = []
+    for record in sorted((latest := workdir / "store" / "latest").rglob("*.json")):
+        stage, *name = record.relative_to(latest).with_suffix("").parts
+        if (stage, "/".join(name)) not in names:
+            found += [
+                workdir / v for v in views_of(stage, "/".join(name)).values() if v not in views
+            ]
+            found.append(record)
+    found += unused_features(workdir, jobs)
+    kept = {path for each in artifacts for path in (each.folder, each.unfinished)}
+    for stage in STAGE_VERSIONS:
+        found += sorted(set(workdir.glob(f"store/{stage}/[!.]*")) - kept)
+    idle_since = time.time() - PARTIAL_IDLE_SECONDS
+    found += [path for path in workdir.rglob(".*.partial") if path.stat().st_mtime < idle_since]
+    return [path for path in found if path.exists()]
+
+
+def unused_features(workdir: Path, jobs: Sequence[Job]) -> Iterator[Path]:
+    needed: set[Path] = set()
+    indexes: set[Path] = set()
+    for inventory in (job.inventory for job in jobs):
+        for name, store in inventory.stores.items():
+            if NOT_DOWNLOADED in store.feature.settings.values():
+                raise InputError(
+                    f"run `avsd weights fetch` first: the weights tell which rows are {name}'s"
+                )
+            videos = inventory.to_show(name)
+            needed |= store.shards_of(videos.values())
+            if store.index_is_current(videos):
+                indexes.add(store.index_path)
+    yield from sorted(set(workdir.glob("features/[!.]*.h5")) - indexes)
+    for folder in sorted(workdir.glob("store/features/*")):
+        yield from sorted({folder / name for name in list_shards(folder)} - needed)
+
+
+def size_of(path: Path) -> int:
+    return sum(each.stat().st_size for each in (path.rglob("*") if path.is_dir() else [path]))
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,45 @@
+"""`avsd` with the tests' cheap extractors, saving at every chance.
+
+TEST_KILL="N,SECONDS" kills it that long after its Nth operation on a file in the work folder.
+TEST_PAUSE=SECONDS slows down every shard.
+"""
+
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+
+from extractors.recipes import RECIPES
+from pipeline import extraction, feature_store, progress, training
+from tests.tiny import TinyAudioRecipe, TinyRecipe
+from workflows.cli import main
+
+RECIPES.update({recipe.extractor: recipe for recipe in (TinyRecipe, TinyAudioRecipe)})
+extraction.SHARD_SECONDS = training.SAVE_SECONDS = progress.WATCH_SECONDS = 0
+training.MAX_SAVING_SHARE = float("inf")
+write_bytes = feature_store.write_bytes
+
+
+def write_slowly(*arguments):
+    time.sleep(float(os.environ.get("TEST_PAUSE", 0)))
+    write_bytes(*arguments)
+
+
+def kill_at(number, seconds):
+    operations = itertools.count()
+
+    def watch(event, arguments):
+        if event == "os.rename" or (event == "open" and ".partial" in str(arguments[0])):
+            if next(operations) == number:
+                threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGKILL]).start()
+
+    sys.addaudithook(watch)
+
+
+feature_store.write_bytes = write_slowly
+if __name__ == "__main__":
+    if moment := os.environ.get("TEST_KILL"):
+        kill_at(*map(float, moment.split(",")))
+    main()

@@ -8,6 +8,7 @@ import operator
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -109,8 +110,15 @@ def translate(network: nn.Module, batch: NDArray[Any]) -> ov.Model:
     return ov.Model([values[node]], [parameter])
 
 
+@cache
+def core() -> ov.Core:
+    """Only one, and for good. Each installs a signal stack and frees it when it goes, so with
+    several the next signal could land on freed memory and crash the process."""
+    return ov.Core()
+
+
 def has_bf16() -> bool:
-    return "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "BF16" in core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 class OpenVinoRunner:
@@ -126,7 +134,7 @@ class OpenVinoRunner:
             "INFERENCE_NUM_THREADS": cores,
             "ENABLE_CPU_PINNING": False,  # the decoders need the same cores
         }
-        self._model = ov.Core().compile_model(translate(network, batch), "CPU", settings)
+        self._model = core().compile_model(translate(network, batch), "CPU", settings)
         self._lane = threading.local()
 
     def __call__(self, batch: NDArray[Any]) -> Floats:

@@ -31,9 +31,9 @@ def kill_at(number, seconds):
     operations = itertools.count()
 
     def watch(event, arguments):
-        if event == "os.rename" or (event == "open" and ".partial" in str(arguments[0])):
-            if next(operations) == number:
-                threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGKILL]).start()
+        counts = event == "os.rename" or (event == "open" and ".partial" in str(arguments[0]))
+        if counts and next(operations) == number:
+            threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGKILL]).start()
 
     sys.addaudithook(watch)
 

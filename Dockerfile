@@ -1,0 +1,34 @@
+# torch's wheels bring their own CUDA libraries, so the host needs only NVIDIA's driver.
+ARG BASE=debian:bookworm-slim
+FROM ${BASE}
+
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends ca-certificates default-jre-headless python3-venv \
+ && rm -rf /var/lib/apt/lists/*
+
+COPY docker-requirements.txt /src/
+RUN python3 -m venv /opt/avsd \
+ && /opt/avsd/bin/pip install --no-cache-dir --no-deps --requirement /src/docker-requirements.txt
+
+COPY pyproject.toml README.md LICENSE /src/
+COPY extractors /src/extractors
+COPY models /src/models
+COPY pipeline /src/pipeline
+COPY workflows /src/workflows
+RUN /opt/avsd/bin/pip install --no-cache-dir --no-deps /src \
+ && /opt/avsd/bin/pip check \
+ && mkdir --mode 1777 /work /weights
+
+# Any user id may run it, with no entry in /etc/passwd and no home. Apptainer mounts the user's
+# real home, whose Python packages must stay out.
+ENV PATH=/opt/avsd/bin:$PATH \
+    AVSD_WEIGHTS=/weights \
+    HOME=/tmp \
+    USER=avsd \
+    PYTHONNOUSERSITE=1 \
+    PYTHONUNBUFFERED=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 1000:1000
+WORKDIR /work
+ENTRYPOINT ["avsd"]
+CMD ["--help"]

@@ -35,6 +35,7 @@ class Sampled(NamedTuple):
 
 class Finished(NamedTuple):
     duration: float
+    frames: int
     has_audio: bool
 
 
@@ -81,7 +82,7 @@ def decode(job: Job) -> Iterator[Event | None]:
         video = Video(job.path)
         for item in sample(video, {key: recipe.sampler() for key, recipe in job.recipes.items()}):
             yield item and Sampled(*item)
-        yield Finished(video.duration, video.has_audio)
+        yield Finished(video.duration, video.frames, video.has_audio)
     except VideoError as error:
         yield Failed(str(error))
     except OSError as error:

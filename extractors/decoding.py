@@ -94,11 +94,11 @@ class Orientation:
 
 
 class Video:
-    """One video file. `duration` is the picture's length, known once `read` has ended."""
+    """One video file. `duration` and `frames` are the picture's, known once `read` has ended."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.duration = 0.0
+        self.duration, self.frames = 0.0, 0
         self._reformatter = VideoReformatter()
         self._previous: Picture | None = None
         self._audio_format: tuple[str, str, int] | None = None
@@ -133,6 +133,7 @@ class Video:
                 packets_end = max(packets_end, end)
                 if packet.stream is video:
                     self.duration = max(self.duration, end - self._origin)
+                    self.frames += bool(packet.size and not packet.is_discard)
                     check_length(self.duration)
                     if pictures:
                         yield from (self._picture(frame, video) for frame in video.decode(packet))

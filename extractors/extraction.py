@@ -25,8 +25,7 @@ class Rows(NamedTuple):
 
 class Extracted(NamedTuple):
     rows: dict[str, Rows]  # by the keys of the job's recipes
-    duration: float
-    has_audio: bool
+    video: Finished
 
 
 Outcome = tuple[int, Extracted | Failed]  # with the job's position
@@ -109,7 +108,7 @@ class Extractor:
                 return Failed(f"{recipe.extractor} gave values that are not finite")
             times = np.array(series.times)
             rows[key] = Rows(features, times, engine.runner.arithmetic, engine.fine_tuned_classes)
-        return Extracted(rows, ending.duration, ending.has_audio)
+        return Extracted(rows, ending)
 
 
 class AssemblyLine:

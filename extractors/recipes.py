@@ -49,6 +49,11 @@ class Recipe(BaseModel):
     @abstractmethod
     def cuda_batch(self) -> int: ...
 
+    @property
+    @abstractmethod
+    def rows_per_second(self) -> float:
+        """Roughly, to foresee the space that a corpus takes."""
+
     @abstractmethod
     def network(self) -> nn.Module:
         """The publisher's architecture, without weights."""
@@ -97,6 +102,10 @@ class ClipRecipe(Recipe):
     @property
     def cuda_batch(self) -> int:
         return max(1, self.cuda_frames // self.window)
+
+    @property
+    def rows_per_second(self) -> float:
+        return (30 if self.fps == "native" else self.fps) / self.stride
 
     def crop_offset(self, spare_pixels: int) -> int:
         return spare_pixels // 2
@@ -238,6 +247,10 @@ class VGGishRecipe(Recipe):
     @property
     def cuda_batch(self) -> int:
         return 128
+
+    @property
+    def rows_per_second(self) -> float:
+        return 1 / self.hop
 
     def weight_files(self) -> dict[str, Published]:
         return super().weight_files() | ({"pca_weights": published.VGGISH_PCA} if self.pca else {})

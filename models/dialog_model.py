@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from models.attention import Cache, Memory
 from models.inputs import Context, Stream
 from models.layers import Norm, WordEmbedding, stack_ending
-from models.pointer import Copyable, PointerGenerator
+from models.pointer import Copyable, Mixture, PointerGenerator
 from models.settings import ModelSettings, TextSource
 
 Texts = dict[TextSource, Stream]
@@ -56,8 +56,10 @@ class DialogModel(nn.Module, ABC):
         ]
         return Encoded(memories, copyable, query_states)
 
-    def decode(self, tokens: Stream, encoded: Encoded, caches: list[Cache] | None = None) -> Tensor:
-        """Log-probabilities of what follows each token, [N, V]"""
+    def decode(
+        self, tokens: Stream, encoded: Encoded, caches: list[Cache] | None = None
+    ) -> Mixture:
+        """What follows each token."""
         x = embedded = self.embed(tokens, start=caches[0].length if caches else 0)
         for depth, layer in enumerate(self.layers):
             x = layer(x, encoded.memories[depth], caches[depth] if caches else None)

@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from models.dialog_model import DialogModel
-from models.inputs import Context, one_each
+from models.inputs import Context, one_each, stream
+from models.settings import SOS
+
+ORIGINS = "generated", "history", "summary", "query"
 
 
 class Ensemble:
@@ -21,7 +24,10 @@ class Ensemble:
     def next_words(self, latest: Tensor) -> Tensor:
         """Each beam's latest token [B * K] -> log-probabilities [B * K, V]"""
         tokens = one_each(latest)
-        each = [model.decode(tokens, encoded, caches) for model, encoded, caches in self._members]
+        each = [
+            model.decode(tokens, encoded, caches).log_probs()
+            for model, encoded, caches in self._members
+        ]
         if len(each) == 1:
             return each[0]
         return torch.stack(each).logsumexp(0) - math.log(len(each))  # Eq. 14 of Le and Chen 2020
@@ -31,3 +37,19 @@ class Ensemble:
         for _, _, caches in self._members:
             for cache in caches:
                 cache.reorder(parents)
+
+
+@torch.inference_mode()
+def word_origins(
+    members: Sequence[tuple[DialogModel, Context]], answers: list[list[int]]
+) -> list[list[str]]:
+    """For each word, "generated" or the text that it was copied from: whichever gave it most."""
+    device = members[0][1].texts["query"].values.device
+    before = stream([torch.tensor([SOS, *answer[:-1]]) for answer in answers], device)
+    words = torch.tensor([word for answer in answers for word in answer], device=device)
+    totals = torch.zeros(len(words), len(ORIGINS), device=device)
+    for model, context in members:
+        columns = [ORIGINS.index(name) for name in (*model.settings.pointers, "generated")]
+        totals[:, columns] += model.decode(before, model.encode(context)).parts_of(words)
+    largest = totals.argmax(1).split([len(answer) for answer in answers])
+    return [[ORIGINS[place] for place in each.tolist()] for each in largest]

@@ -43,7 +43,7 @@ def dialog_losses(model: DialogModel, context: Context, answers: Stream) -> Loss
     targets = following.masked_fill(following == SOS, EOS)
     encoded = model.encode(context)
     answer = smoothed_cross_entropy(
-        model.decode(answers, encoded), targets, settings.label_smoothing
+        model.decode(answers, encoded).log_probs(), targets, settings.label_smoothing
     )
     regeneration = torch.zeros_like(answer)
     for weight, states in zip(settings.autoencoder_weights, encoded.query_states, strict=False):

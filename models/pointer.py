@@ -46,6 +46,31 @@ class Pointer(nn.Module):
         return Pointed(*map(layout.packed, (weights, tokens, weights @ source.states)))
 
 
+class Mixture(NamedTuple):
+    """Generating (Eq. 5) and copying (Eq. 4), each with its share of the probability (Eq. 7)."""
+
+    logits: Tensor  # [N, V]
+    copied: list[Pointed]
+    shares: Tensor  # [N, sources + 1], generating last
+
+    def log_probs(self) -> Tensor:
+        """[N, V]"""
+        if not self.copied:
+            return self.logits.log_softmax(-1)
+        *copy_shares, generate_share = self.shares.split(1, -1)
+        # An underflow to zero would make the smoothed loss infinite.
+        mixed = (generate_share * self.logits.softmax(-1)).add_(torch.finfo(torch.float32).tiny)
+        for share, each in zip(copy_shares, self.copied, strict=True):
+            mixed.scatter_add_(-1, each.tokens, share * each.weights)
+        return mixed.log()
+
+    def parts_of(self, words: Tensor) -> Tensor:
+        """What each source, and then generating, adds to the probability of `words` [N]."""
+        copies = [(each.weights * (each.tokens == words[:, None])).sum(1) for each in self.copied]
+        generated = self.logits.softmax(-1).gather(1, words[:, None])[:, 0]
+        return self.shares * torch.stack([*copies, generated], 1)
+
+
 class PointerGenerator(nn.Module):
     def __init__(self, width: int, sources: int) -> None:
         super().__init__()
@@ -54,16 +79,9 @@ class PointerGenerator(nn.Module):
 
     def forward(
         self, logits: Tensor, decoded: Stream, embedded: Stream, sources: list[Copyable]
-    ) -> Tensor:
-        """Mixes generating (Eq. 5) with copying. [N, V] logits -> fp32 log-probabilities."""
+    ) -> Mixture:
         if self.gate is None:
-            return logits.log_softmax(-1)
-        pointed = [point(decoded, s) for point, s in zip(self.pointers, sources, strict=True)]
-        context = [decoded.values, embedded.values, *(each.expanded for each in pointed)]  # Eq. 6
-        shares = self.gate(torch.cat(context, -1)).float().softmax(-1)  # Eq. 7
-        *copy_shares, generate_share = shares.split(1, -1)
-        # An underflow to zero would make the smoothed loss infinite.
-        mixture = (generate_share * logits.softmax(-1)).add_(torch.finfo(logits.dtype).tiny)
-        for share, each in zip(copy_shares, pointed, strict=True):  # Eq. 4
-            mixture.scatter_add_(-1, each.tokens, share * each.weights)
-        return mixture.log()
+            return Mixture(logits, [], logits.new_ones(len(logits), 1))
+        copied = [point(decoded, s) for point, s in zip(self.pointers, sources, strict=True)]
+        context = [decoded.values, embedded.values, *(each.expanded for each in copied)]  # Eq. 6
+        return Mixture(logits, copied, self.gate(torch.cat(context, -1)).float().softmax(-1))

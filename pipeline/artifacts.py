@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +38,13 @@ def read_record(path: Path) -> dict[str, Any]:
         return read_json(path)
     except InputError:
         return {}
+
+
+def latest_records(workdir: Path) -> Iterator[tuple[str, str, Path, dict[str, Any]]]:
+    """For each output that is shown: its stage and name, and its record's path and content."""
+    for path in sorted((folder := workdir / "store" / "latest").rglob("*.json")):
+        stage, *name = path.relative_to(folder).with_suffix("").parts
+        yield stage, "/".join(name), path, read_record(path)
 
 
 def is_whole(folder: Path, checksums: FileDigests) -> bool:
@@ -119,9 +126,10 @@ class Artifact:
         try:
             build(partial)
             record = {
+                "key": self.key,
                 "settings": dict(self.settings),
                 "inputs": dict(self.inputs),
-                "sha256": {file: sha256(partial / file) for file in self.views},
+                "sha256": {file.name: sha256(file) for file in sorted(partial.iterdir())},
                 "seconds": round(time.monotonic() - started, 2),
                 "finished_ns": time.time_ns(),
             }

@@ -31,11 +31,11 @@ class Batch(NamedTuple):
 
 class Located(NamedTuple):
     width: int
-    places: Mapping[str, RowsOnDisk]  # by video id
+    places: Mapping[str, RowsOnDisk | NDArray[Any]]  # by video id
 
     def read(self, video_id: str) -> NDArray[Any]:
-        place = self.places.get(video_id)
-        return place.read() if place else np.zeros((1, self.width), np.float32)
+        place = self.places.get(video_id, np.zeros(self.width, np.float32))
+        return place.read() if isinstance(place, RowsOnDisk) else place.reshape(-1, self.width)
 
 
 def wrapped(*parts: Ids) -> list[int]:

@@ -48,19 +48,25 @@ def walk(root: Path, extensions: frozenset[str] = VIDEO_EXTENSIONS) -> Iterator[
                 yield parent / name
 
 
-def scan(
-    roots: Sequence[Path], digests: FileDigests, extensions: frozenset[str] = VIDEO_EXTENSIONS
-) -> dict[str, VideoFile]:
+def find(roots: Sequence[Path], extensions: frozenset[str] = VIDEO_EXTENSIONS) -> dict[str, Path]:
+    """By id."""
     paths: dict[str, Path] = {}
     for path in (path for root in roots for path in walk(root, extensions)):
-        first = paths.setdefault(path.stem, path)
+        first = paths.setdefault(video_id := path.stem, path)
         if first is not path and first.resolve() != path.resolve():
-            raise InputError(f'two files have the id "{path.stem}": {first} and {path}')
-        if path.stem.encode(errors="replace").decode() != path.stem:
+            raise InputError(f'two files have the id "{video_id}": {first} and {path}')
+        if video_id.encode(errors="replace").decode() != video_id:
             raise InputError(f"the name of {os.fsencode(path)!r} is not UTF-8. Rename the file.")
     if not paths:
         kind = "videos" if extensions == VIDEO_EXTENSIONS else f".{min(extensions)} files"
         raise InputError(f"no {kind} were found in {', '.join(map(str, roots))}")
+    return paths
+
+
+def scan(
+    roots: Sequence[Path], digests: FileDigests, extensions: frozenset[str] = VIDEO_EXTENSIONS
+) -> dict[str, VideoFile]:
+    paths = find(roots, extensions)
     found = zip(paths.items(), digests.of(list(paths.values())), strict=True)
     # An unreadable file gets an identity all the same, so that it fails alone, with its reason.
     return {

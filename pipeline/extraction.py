@@ -36,7 +36,8 @@ class FeatureStage:
         self._extractor = self._resources.enter_context(Extractor(hardware, config.precision))
         waiting = inventory.to_extract(inventory.videos.values())
         self._bar = self._resources.enter_context(Bar("features", len(waiting), "videos"))
-        self._video_seconds, self._started = 0.0, time.monotonic()
+        self._video_seconds = 0.0
+        self._started = self._saved_at = time.monotonic()
         self._done_elsewhere = inventory.done_elsewhere
 
     def close(self) -> None:
@@ -56,7 +57,7 @@ class FeatureStage:
         recipes = {name: r for name, s in inventory.stores.items() if (r := s.feature.recipe)}
         jobs = [Job(v.path, {name: recipes[name] for name in inventory.lacking(v)}) for v in videos]
         unsaved: Unsaved = defaultdict(dict)
-        saved_at = time.monotonic()
+        self._saved_at = time.monotonic()
         try:
             for position, outcome in self._extractor.extract(jobs):
                 video = videos[position]
@@ -69,26 +70,28 @@ class FeatureStage:
                 inventory.failure_log.clear(video)
                 for name, rows in outcome.rows.items():
                     attributes = {
-                        "duration": outcome.duration,
-                        "has_audio": outcome.has_audio,
+                        **outcome.video._asdict(),
                         "arithmetic": rows.arithmetic,
                         "device": self._device_type,
                     }
                     if rows.fine_tuned_classes:
                         attributes[FINE_TUNED] = rows.fine_tuned_classes
                     unsaved[name][video.digest] = VideoRows(rows.features, rows.times, attributes)
-                self._note_speed(outcome.duration)
-                if time.monotonic() - saved_at > SHARD_SECONDS or size_of(unsaved) > SHARD_BYTES:
+                self._note_speed(outcome.video.duration)
+                if (
+                    time.monotonic() - self._saved_at > SHARD_SECONDS
+                    or size_of(unsaved) > SHARD_BYTES
+                ):
                     self._save(unsaved)
-                    saved_at = time.monotonic()
         finally:  # finished videos are kept even after Ctrl-C
             self._save(unsaved)
 
     def _save(self, unsaved: Unsaved) -> None:
+        seconds, self._saved_at = time.monotonic() - self._saved_at, time.monotonic()
         with interrupts.deferred():
             while unsaved:
                 name, videos = unsaved.popitem()
-                self._inventory.stores[name].add_shard(videos)
+                self._inventory.stores[name].add_shard(videos, seconds)
 
     def _note_speed(self, duration: float) -> None:
         self._video_seconds += duration

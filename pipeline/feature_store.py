@@ -117,8 +117,9 @@ class FeatureStore:
     def shards_of(self, digests: Iterable[str]) -> set[Path]:
         return {self._folder / name for name in map(self._shard_of.get, digests) if name}
 
-    def add_shard(self, videos: Mapping[str, VideoRows]) -> None:
+    def add_shard(self, videos: Mapping[str, VideoRows], seconds: float = 0.0) -> None:
         with self._building(content := io.BytesIO()) as shard:
+            shard.attrs["seconds"] = seconds  # of the pass that made it, with any other features
             for digest, rows in videos.items():
                 group = shard.create_group(digest)
                 group["features"], group["times"] = rows.features, rows.times
@@ -153,7 +154,7 @@ class FeatureStore:
             index.attrs["identity"] = key_of(self.feature.key, links)
             if links:  # the shards know which libraries really made the rows
                 with open_stored(self._folder / max(links.values())[0]) as newest:
-                    index.attrs.update(newest.attrs)
+                    index.attrs.update({k: v for k, v in newest.attrs.items() if k != "seconds"})
             for video_id, (shard, digest) in links.items():
                 index[video_id] = h5py.ExternalLink(f"{folder}/{shard}", digest)
         write_bytes(self.index_path, content.getbuffer())

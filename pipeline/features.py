@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from extractors.recipes import Precision, Recipe
+from extractors.recipes import RECIPES, Precision, Recipe
 from extractors.weights.published import UNTRAINED, Published
 from pipeline import weights_cache
 from pipeline.errors import InputError
@@ -74,3 +74,18 @@ def default_weights(published: Published, digests: FileDigests, *, download: boo
             "or import the file again."
         )
     return Weights(str(cached.path), cached.sha256, cached.origin)
+
+
+def stored_recipe(settings: dict[str, Any], digests: FileDigests) -> Recipe | None:
+    """The reverse of `bind`. Weights that cannot be found by their content are left as None."""
+    if (kind := RECIPES.get(settings["extractor"])) is None:
+        return None
+    recipe = kind.model_validate({k: v for k, v in settings.items() if k in kind.model_fields})
+    paths: dict[str, str | None] = {}
+    for key, published in recipe.weight_files().items():
+        if settings[key] != UNTRAINED:
+            default = weights_cache.lookup(published.name)
+            is_default = default and default.sha256 == settings[key]
+            path = default.path if default and is_default else digests.path_of(settings[key])
+            paths[key] = str(path) if path else None
+    return recipe.model_copy(update=paths)

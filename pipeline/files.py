@@ -72,7 +72,7 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    write_bytes(path, text.encode(errors="replace"))  # JSON can spell half a character
 
 
 def write_json(path: Path, content: object) -> None:

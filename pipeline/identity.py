@@ -85,6 +85,11 @@ class FileDigests:
             with suppress(OSError):
                 write_text(self._cache_path, json.dumps(self._known))
 
+    def path_of(self, digest: str) -> Path | None:
+        """A file that had this content when it was last seen, and still has."""
+        seen = [Path(path) for path, (_, known) in self._known.items() if known == digest]
+        return next((path for path in seen if self.of([path]) == [digest]), None)
+
     def is_unchanged(self, path: Path) -> bool:
         """Whether the file is still as it was when its digest was taken."""
         return self._is_known(path, stamp_of(path))

@@ -24,6 +24,7 @@ from pipeline.vocabulary import VOCABULARY_FILE
 WEIGHTS_FILE, TRAINING_FILE = "model.safetensors", "training.json"
 CURVES_FILE = "events.out.tfevents.avsd"
 ANSWERS_FILE, SCORES_FILE, REPORT_FILE = "answers.json", "scores.json", "report.html"
+SAMPLES_FILE, SAMPLE_ANSWERS = "samples.json", 12  # kept for the report alone
 MISSING_SHOWN = 100
 SKIP_ADVICE = "To go on without them, set data.skip_missing_videos = true."
 

@@ -4,11 +4,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from extractors.batch_limit import BatchLimit
 from models.architectures import new_model
 from models.dialog_model import DialogModel
+from models.ensemble import word_origins
+from models.inputs import Context
 from models.search import beam_search
 from pipeline.batches import Examples, Indices, Located
 from pipeline.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
@@ -21,6 +24,8 @@ from pipeline.job import (
     ANSWERS_FILE,
     CURVES_FILE,
     MISSING_SHOWN,
+    SAMPLE_ANSWERS,
+    SAMPLES_FILE,
     SKIP_ADVICE,
     TRAINING_FILE,
     WEIGHTS_FILE,
@@ -87,6 +92,7 @@ def train(job: Job, name: str, folder: Path) -> None:
     log = {
         "settings": settings.model_dump(),
         "parameters": sum(weight.numel() for weight in model.parameters()),
+        "examples": len(train_examples),
         "best_epoch": trainer.best_epoch,
         "epochs": [epoch._asdict() for epoch in trainer.epochs],
     }
@@ -101,19 +107,27 @@ def generate(job: Job, name: str, test: str, folder: Path) -> None:
         features = [located(job, feature) for feature in job.config.models[member].features]
         members.append((model, examples(job, member, features, split_of(test), last_turns=True)))
     questions = members[0][1]
-    answers = [""] * len(questions)
+    answers: list[list[int]] = [[]] * len(questions)
     limit = BatchLimit(SEARCH_BATCH[device.type])
+
+    def asked(indices: Indices) -> list[tuple[DialogModel, Context]]:
+        return [(model, own.batch(indices, device).context) for model, own in members]
 
     def answer(parts: list[Indices]) -> None:
         for part in parts:
-            asked = [(model, own.batch(part, device).context) for model, own in members]
-            for index, tokens in zip(part, beam_search(asked, job.config.decode), strict=True):
-                answers[index] = vocabulary.decode(tokens)
+            for index, tokens in zip(
+                part, beam_search(asked(part), job.config.decode), strict=True
+            ):
+                answers[index] = tokens
 
     with Bar(f"generate {name}/{test}", len(questions), "answers") as bar:
         for indices in questions.sorted_batches(limit.size):
             limit.run(answer, indices)
             bar.advance(len(indices))
-    dialogs = with_answers(job.dialogs(split_of(test)), answers)
+    dialogs = with_answers(job.dialogs(split_of(test)), list(map(vocabulary.decode, answers)))
     notes = notices(job, name, *(own for _, own in members))
     write_json(folder / ANSWERS_FILE, notes | {"dialogs": dialogs})
+    first = answers[:SAMPLE_ANSWERS]
+    origins = word_origins(asked(np.arange(len(first))), first)
+    samples = [each | {"origins": words} for each, words in zip(dialogs, origins, strict=False)]
+    write_json(folder / SAMPLES_FILE, {"count": len(dialogs), "dialogs": samples})

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from pipeline.files import read_json, write_json
-from pipeline.job import ANSWERS_FILE, SCORES_FILE, Job
+from pipeline.job import ANSWERS_FILE, SAMPLE_ANSWERS, SAMPLES_FILE, SCORES_FILE, Job, split_of
 from pipeline.scoring.metrics import over_seeds, score_file
+from pipeline.scoring.references import Question
 from pipeline.tokens import TOKENS_FILE, TokenizedSplit
 from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
 
@@ -27,3 +28,9 @@ def score(job: Job, model: str, test: str, folder: Path) -> None:
     answers = job.answers(model, test).folder / ANSWERS_FILE
     scores = score_file(answers, job.references(test), job.config.tests[test].protocol)
     write_json(folder / SCORES_FILE, scores.as_json())
+    asked = [Question(d.image_id, len(d.dialog) - 1) for d in job.dialogs(split_of(test))]
+    references = job.references(test)
+    wanted = {place: references.answers[q] for q, place in references.match(asked, answers).items()}
+    write_json(
+        folder / SAMPLES_FILE, {"references": [wanted.get(i, []) for i in range(SAMPLE_ANSWERS)]}
+    )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.artifacts import STAGE_VERSIONS, is_whole
+from pipeline.artifacts import STAGE_VERSIONS, is_whole, latest_records
 from pipeline.errors import InputError
 from pipeline.feature_store import intact_shards, list_shards
 from pipeline.features import NOT_DOWNLOADED
@@ -49,11 +49,10 @@ def unused(jobs: Sequence[Job]) -> list[Path]:
     names = {(each.stage, each.name) for each in artifacts}
     views = {view for each in artifacts for view in each.views.values()}
     found = []
-    for record in sorted((latest := workdir / "store" / "latest").rglob("*.json")):
-        stage, *name = record.relative_to(latest).with_suffix("").parts
-        if (stage, "/".join(name)) not in names:
+    for stage, name, record, _ in latest_records(workdir):
+        if (stage, name) not in names:
             found += [
-                workdir / v for v in views_of(stage, "/".join(name)).values() if v not in views
+                workdir / view for view in views_of(stage, name).values() if view not in views
             ]
             found.append(record)
     found += unused_features(workdir, jobs)

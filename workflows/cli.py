@@ -54,6 +54,25 @@ def demo(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("demo")
 
 
 @app.command()
+def init(
+    folders: Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="Where to look.")],
+    to: Annotated[Path, typer.Option(metavar="FILE")] = Path("avsd.toml"),
+) -> None:
+    """Find the Charades videos and the AVSD files, and write a config."""
+    from workflows import guide_commands
+
+    guide_commands.init(folders, to)
+
+
+@app.command()
+def doctor(config: ConfigFile, overrides: Overrides = None) -> None:
+    """Check the device, weights, dialogs, Java and disk before a long run."""
+    from workflows import guide_commands
+
+    guide_commands.doctor(config, overrides or [])
+
+
+@app.command()
 def run(
     config: ConfigFile,
     until: Until = "report",
@@ -173,6 +192,30 @@ def score(
     from workflows import commands
 
     commands.score(result, references, against, protocol, as_json=as_json)
+
+
+@app.command()
+def report(source: Source) -> None:
+    """Write report.html from whatever has been made so far."""
+    from workflows import guide_commands
+
+    guide_commands.report(source)
+
+
+@app.command()
+def ask(
+    config: ConfigFile,
+    video: Annotated[Path, typer.Argument(help="Any video file.")],
+    model: Annotated[str | None, typer.Option(help="Default: the config's first.")] = None,
+    summary: Annotated[
+        str | None, typer.Option(help="Default: the one in the dialog files.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Talk with a trained model about a video: one question a line."""
+    from workflows import guide_commands
+
+    guide_commands.ask(config, video, model, summary, overrides or [])
 
 
 @app.command()

@@ -2,18 +2,20 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from extractors.decoder_pool import start_fork_server
 from pipeline.errors import InputError
-from pipeline.job import ANSWERS_FILE
+from pipeline.files import read_json
+from pipeline.job import ANSWERS_FILE, SCORES_FILE, Job
 from pipeline.locks import work_folder_lock
 from pipeline.names import Protocol, Stage
 from pipeline.progress import say
-from pipeline.report import all_scores
 from pipeline.scoring.metrics import UNTRAINED_KEY, compare, score_file
 from pipeline.scoring.references import read_references
 from workflows import crew, worker
+from workflows.base import Step
 from workflows.tables import Row, comparison_rows, print_scores, print_table, score_rows
 from workflows.tasks import Until
 
@@ -59,6 +61,8 @@ def bring_up_to_date(goal: Until, workers: int | None, scheduler: str | None = N
     if not steps and goal.complete():
         say("Everything is up to date.")
         return
+    if goal.config:  # `extract` has nothing but its networks to fail on, and loads those first
+        check_first(goal.job, steps)
     needs_devices = any(step.stage in ("features", "train", "generate") for step in steps)
     try:
         crew.work_together(goal, workers if needs_devices else 1, scheduler)
@@ -76,15 +80,35 @@ def run(goal: Until, workers: int | None = None, scheduler: str | None = None) -
     with work_folder_lock(job.config.workdir, shared=bool(scheduler)):
         bring_up_to_date(goal, workers, scheduler)
         if goal.stage in ("score", "report") and job.scored:
-            print_scores(
-                row
-                for (model, test), scores in all_scores(job).items()
-                for row in score_rows(
-                    f"{model}/{test}", scores, job.config.published[model].get(test)
-                )
-            )
+            print_scores(rows_of(job))
     say(f"The outputs are in {job.config.workdir}")
     job.check_videos(goal.stage)
+
+
+def rows_of(job: Job) -> Iterator[Row]:
+    """Seeds are shown only by their mean."""
+    for test in job.config.tests:
+        for model, published in job.config.published.items():
+            if (model, test) in job.scored:
+                scores = read_json(job.scores(model, test).folder / SCORES_FILE)
+                yield from score_rows(f"{model}/{test}", scores, published.get(test))
+
+
+def check_first(job: Job, steps: Sequence[Step]) -> None:
+    features, models = (
+        [s.name for s in steps if s.stage == each] for each in ("features", "train")
+    )
+    if not features and not models:
+        return
+    if features and job.config.recipes:
+        start_fork_server()  # its imports run beside those of the checks
+    from pipeline.doctor import Doctor
+
+    for finding in Doctor(job, features, models).findings():
+        if finding.verdict == "problem":
+            raise InputError(f"{finding.topic}: {finding.text}")
+        if finding.verdict == "note":
+            say(f"{finding.topic}: {finding.text}", "yellow")
 
 
 def score(

@@ -7,10 +7,10 @@ import luigi
 
 from pipeline import text_stages
 from pipeline.artifacts import Artifact
-from pipeline.job import split_of
+from pipeline.files import write_text
+from pipeline.job import REPORT_FILE, split_of
 from pipeline.names import STAGES
 from pipeline.npy_files import import_rows
-from pipeline.report import write_report
 from workflows.base import ArtifactTask, Current, JobTask, Step
 
 
@@ -181,7 +181,9 @@ class WriteReport(ArtifactTask):
         return self.job.report()
 
     def build(self, folder: Path) -> None:
-        write_report(self.job, folder)
+        from pipeline.report.page import render
+
+        write_text(folder / REPORT_FILE, render(self.job.config.workdir, self.job.config))
 
 
 class Until(JobTask):

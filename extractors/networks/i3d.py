@@ -89,8 +89,3 @@ class InceptionI3D(nn.Module):
         if self.pooled:  # as the classifier sees it: the first and last steps count half
             return average(x).mean((2, 3, 4))
         return x.mean((3, 4)).permute(0, 2, 1).flatten(1)  # from [B, 1024, T / 8, 7, 7]
-
-    def classify(self, rows: Tensor) -> Tensor:
-        """Feature rows -> Kinetics-400 logits [B, 400]."""
-        pooled = rows.unflatten(1, (-1, 1024)).mean(1)
-        return self.logits["conv3d"](pooled[:, :, None, None, None]).flatten(1)

@@ -8,6 +8,7 @@ from extractors.audio import log_mel, mel_filters
 from extractors.clips import resize
 from extractors.decoder_pool import Job
 from extractors.extraction import Extractor
+from extractors.labels import top_actions
 from extractors.recipes import RECIPES, I3DRecipe
 from extractors.runtime import Hardware, fold_batch_norms, network_of, relative_error
 from tests.checkpoints import PARITY
@@ -57,15 +58,12 @@ def test_a_clip_matches_through_the_default_recipes(checkpoint, precision, devic
 
 
 def test_real_i3d_weights_match_and_recognise_weight_lifting(real):
-    from torchvision.models.video import R3D_18_Weights
-
     recipe = I3DRecipe(weights=str(real("i3d_rgb_tfhub.pt")))
     jobs = [Job(path, {"": recipe}) for path in (PARITY / "clip.mp4", real("v_GGSY1Qvo990.mp4"))]
     with Extractor(CPU, "auto") as extractor:
         rows = {place: video.rows[""].features for place, video in extractor.extract(jobs)}
     assert relative_error(rows[0], EXPECTED["clip_i3d_rgb_tfhub"]) < 0.025
-    logits = network_of(recipe).classify(torch.from_numpy(rows[1])).mean(0)
-    assert R3D_18_Weights.KINETICS400_V1.meta["categories"][logits.argmax()] == "clean and jerk"
+    assert top_actions(network_of(recipe), rows[1], 1)[0][0] == "clean and jerk"
 
 
 def test_resizing_equals_torchvision():

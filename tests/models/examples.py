@@ -62,4 +62,8 @@ def collate(examples, device="cpu"):
 def predict(model, examples):
     """For each example, the log-probabilities after each token of its answer."""
     context, answers = collate(examples)
-    return model.decode(answers, model.encode(context)).split(answers.layout.mask.sum(1).tolist())
+    return (
+        model.decode(answers, model.encode(context))
+        .log_probs()
+        .split(answers.layout.mask.sum(1).tolist())
+    )

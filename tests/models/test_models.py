@@ -6,6 +6,7 @@ from torch.testing import assert_close
 from models.architectures import new_model
 from models.attention import CrossAttention
 from models.dropout import Dropout
+from models.ensemble import word_origins
 from models.inputs import stream
 from models.losses import dialog_losses, smoothed_cross_entropy
 from models.settings import EOS, PAD, SOS, UNK, ModelSettings
@@ -134,3 +135,14 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     assert not torch.equal(first, second)
     torch.manual_seed(0)
     assert torch.equal(dropout(ones), first)
+
+
+@pytest.mark.parametrize(
+    ("bias", "origin"), [([9, 0, 0], "summary"), ([0, 9, 0], "query"), ([0, 0, 9], "generated")]
+)
+def test_a_words_origin_is_the_source_that_gave_it_most(bias, origin):
+    model = random_model()
+    model.generator.gate.bias.data = 3.0 * torch.tensor(bias)
+    (example,) = random_examples(model, 1)
+    example["summary"] = example["query"] = torch.tensor([SOS, 7, EOS])
+    assert word_origins([(model, collate([example])[0])], [[7, 8]]) == [[origin, "generated"]]

@@ -1,0 +1,150 @@
+"""Finds the Charades videos and the AVSD files by their content, and writes a config for them."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline.corpus import walk
+from pipeline.dialogs import Dialog, is_undisclosed, read_dialogs
+from pipeline.errors import InputError
+from pipeline.scoring.references import OFFICIAL_SETS, Question, References, read_references
+
+CHARADES = "https://prior.allenai.org/projects/charades"
+AVSD = "https://github.com/hudaAlamri/DSTC7-Audio-Visual-Scene-Aware-Dialog-AVSD-Challenge"
+CHARADES_ID = re.compile(r"[0-9A-Z]{5}")
+OFFICIAL_TESTS = {
+    (1710, 6745): "dstc7",
+    (1710, 9405): "dstc8",
+    (1804, 14_203): "dstc10",
+}  # by dialogs and turns
+OFFICIAL_VALID_DIALOGS = 1787, 1863  # in the DSTC layout, and in the raw one
+
+
+@dataclass
+class Found:
+    videos: list[Path] = field(default_factory=list)
+    train: Path | None = None
+    valid: Path | None = None
+    tests: dict[str, tuple[Path, Path | None]] = field(default_factory=dict)  # with references
+    missing: list[str] = field(default_factory=list)
+
+
+def discover(folders: Sequence[Path]) -> Found:
+    dialogs: dict[Path, list[Dialog]] = {}
+    references: list[References] = []
+    for path in (path for folder in folders for path in walk(folder, frozenset({"json"}))):
+        if any((parent / "store" / "latest").is_dir() for parent in path.parents[:4]):
+            continue  # the results in a work folder
+        with suppress(InputError):
+            dialogs[path] = read_dialogs(path)
+        with suppress(InputError):
+            references.append(read_references(path))
+    found = Found()
+    hidden = {
+        p: d for p, d in dialogs.items() if any(is_undisclosed(e.dialog[-1].answer) for e in d)
+    }
+    for path, each in hidden.items():
+        size = len(each), sum(len(dialog.dialog) for dialog in each)
+        name = OFFICIAL_TESTS.get(size) or re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")[:64]
+        # Some system's results would fit an official test set just as well as its references do.
+        usable = [
+            r for r in references if size not in OFFICIAL_TESTS or r.identity in OFFICIAL_SETS
+        ]
+        found.tests.setdefault(name or "test", (path, references_of(each, usable)))
+    ids = {path: {dialog.image_id for dialog in each} for path, each in dialogs.items()}
+    tested = {video for path in hidden for video in ids[path]}
+    # Of the files that disclose all, those about test videos are references or results.
+    whole = sorted((p for p in dialogs if not ids[p] & tested), key=lambda p: -len(dialogs[p]))
+    official = [p for count in OFFICIAL_VALID_DIALOGS for p in whole if len(dialogs[p]) == count]
+    others = [p for p in whole if not official or not ids[p] & ids[official[0]]]
+    found.train = next(
+        (p for p in others if not official or len(ids[p]) > len(ids[official[0]])), None
+    )
+    apart = (p for p in others if found.train and not ids[p] & ids[found.train])
+    found.valid = official[0] if official else next(apart, None)
+    asked = tested.union(*(ids[path] for path in (found.train, found.valid) if path))
+    found.videos, present = video_folders(folders, asked)
+    found.missing = what_is_missing(found, len(asked - present), len(asked))
+    return found
+
+
+def references_of(dialogs: list[Dialog], candidates: list[References]) -> Path | None:
+    """The file with the most references for exactly these questions."""
+    asked = {Question(dialog.image_id, len(dialog.dialog) - 1) for dialog in dialogs}
+    fitting = [each for each in candidates if each.answers.keys() == asked]
+    best = max(fitting, key=lambda each: sum(map(len, each.answers.values())), default=None)
+    return best.path if best else None
+
+
+def video_folders(roots: Sequence[Path], asked: set[str]) -> tuple[list[Path], set[str]]:
+    """With the ids that they hold. Of two copies of the videos, it takes the smaller."""
+    held: dict[Path, dict[str, Path]] = {}
+    for path in (path for root in roots for path in walk(root)):
+        if path.stem in asked or CHARADES_ID.fullmatch(path.stem):
+            held.setdefault(path.parent, {})[path.stem] = path
+
+    def merit(folder: Path) -> tuple[int, int]:
+        return -len(held[folder]), sum(
+            p.stat().st_size for p in held[folder].values() if p.exists()
+        )
+
+    chosen: list[Path] = []
+    present: set[str] = set()
+    for folder in sorted(held, key=merit):
+        if not held[folder].keys() & present:
+            chosen.append(folder)
+            present |= held[folder].keys()
+    return sorted(chosen), present
+
+
+def what_is_missing(found: Found, absent: int, asked: int) -> list[str]:
+    lacking = {
+        "the training dialogs": not found.train,
+        "the validation dialogs": not found.valid,
+        "a test set": not found.tests,
+    }
+    lacking |= {f"the references of {name}": not file for name, (_, file) in found.tests.items()}
+    missing = [f"{what}: see {AVSD}" for what, is_lacking in lacking.items() if is_lacking]
+    if absent or not found.videos:
+        what = f"{absent:,} of the dialogs' {asked:,} videos" if found.videos else "the videos"
+        missing.append(
+            f"{what}: Charades_v1_480 and, for test sets, Charades_vu17_test, at {CHARADES}"
+        )
+    return missing
+
+
+def config_text(found: Found, folder: Path) -> str:
+    def quoted(path: Path) -> str:
+        inside = path.resolve().is_relative_to(folder.resolve())
+        text = os.path.relpath(path.resolve(), folder.resolve()) if inside else str(path.absolute())
+        return json.dumps(text, ensure_ascii=False)
+
+    def line(key: str, value: str | None, example: str) -> str:
+        return f"{key} = {value}" if value else f"# {key} = {example}  # not found"
+
+    def file(key: str, path: Path | None, example: str) -> str:
+        return line(key, quoted(path) if path else None, f'"{example}"')
+
+    videos = f"[{', '.join(map(quoted, found.videos))}]" if found.videos else None
+    lines = [
+        "# Check it with `avsd doctor`, then `avsd run` it. Paths are relative to this file.",
+        'workdir = "work"',
+        "\n[data]",
+        line("videos", videos, '["Charades_v1_480", "Charades_vu17_test"]'),
+        file("train", found.train, "train_set4DSTC7-AVSD.json"),
+        file("valid", found.valid, "valid_set4DSTC7-AVSD.json"),
+    ]
+    for name, (dialogs, references) in sorted(found.tests.items()):
+        lines += [f"\n[data.test.{name}]", file("dialogs", dialogs, "")]
+        lines.append(file("references", references, f"{dialogs.stem}_multiref.json"))
+    features = '["resnext101"]  # or i3d_rgb, i3d_flow, vggish' if videos else "[]  # text only"
+    lines += [
+        "\n[models.main]",
+        'preset = "mtn-pointer"  # "mtn-pointer-small" suits a CPU',
+        f"features = {features}",
+    ]
+    return "\n".join(lines) + "\n"

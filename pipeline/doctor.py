@@ -1,0 +1,176 @@
+"""Finds in seconds what would otherwise fail hours into a run. It reads no video whole."""
+
+import math
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from statistics import median
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from extractors.errors import SetupError, VideoError
+from extractors.weights.published import UNTRAINED
+from pipeline.cores import available_cores
+from pipeline.corpus import find
+from pipeline.errors import InputError, counted, some
+from pipeline.features import NOT_DOWNLOADED, Feature, bind, imported
+from pipeline.identity import FileDigests
+from pipeline.inventory import NPY
+from pipeline.job import SKIP_ADVICE, Job
+from pipeline.scoring.measures import has_java
+from pipeline.upkeep import size_of
+
+TIMED_VIDEOS = 30
+TYPICAL_WORDS = 6000
+# A checkpoint is stored and shown. While it trains, its state is four times its size, saved anew.
+CHECKPOINT_COPIES, TRAINING_COPIES = 2, 8
+
+Verdict = Literal["ok", "note", "problem"]
+Opinion = tuple[Verdict, str]
+
+
+class Finding(NamedTuple):
+    verdict: Verdict
+    topic: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.verdict:8}{self.topic}: {self.text}"
+
+
+class Doctor:
+    def __init__(self, job: Job, features: Collection[str], models: Collection[str]) -> None:
+        """Looks at the features and models that are still to be made."""
+        self._job, self._config = job, job.config
+        self._features, self._models = features, models
+        self._digests = FileDigests(job.config.workdir, "digests")
+
+    def findings(self) -> Iterator[Finding]:
+        checks: dict[str, Callable[[], Opinion]] = {"device": self._device}
+        checks |= {
+            n: partial(self._weights, n) for n in self._config.recipes if n in self._features
+        }
+        checks |= {"dialogs": self._dialogs} if self._models else {}
+        checks |= {"java": java} if self._models and self._job.scored else {}
+        for topic, check in (checks | {"disk": self._disk}).items():
+            try:
+                verdict, text = check()
+            except (InputError, SetupError) as error:
+                verdict, text = "problem", str(error)
+            yield Finding(verdict, topic, text)
+
+    @cached_property
+    def _files(self) -> dict[str, dict[str, Path]]:
+        """What each feature is made from, by video id."""
+        videos = find(self._config.data.videos) if self._config.recipes else {}
+        files = {name: find(folders, NPY) for name, folders in self._config.imports.items()}
+        return dict.fromkeys(self._config.recipes, videos) | files
+
+    def _bound(self, name: str) -> Feature:
+        return bind(
+            name, self._config.recipes[name], self._config.precision, self._digests, download=False
+        )
+
+    def _device(self) -> Opinion:
+        import torch
+
+        from pipeline.devices import pick_device
+
+        device, cores = pick_device(self._config.device), counted(available_cores(), "core")
+        if device.type == "cuda":
+            return (
+                "ok",
+                f"{torch.cuda.device_count()} x {torch.cuda.get_device_name(device)}, {cores}",
+            )
+        if self._config.device == "auto" and Path("/dev/nvidiactl").exists():
+            return "note", f"CPU, {cores}. This machine has a GPU that torch cannot use."
+        return "ok", f"CPU, {cores}"
+
+    def _weights(self, name: str) -> Opinion:
+        import torch
+
+        from extractors.runtime import network_of
+
+        feature = self._bound(name)
+        recipe = feature.recipe or self._config.recipes[name]
+        recipe.check_extras()
+        if NOT_DOWNLOADED in feature.origins.values():
+            return "note", "its weights will be downloaded. To do that now: avsd weights fetch"
+        if recipe.weights != UNTRAINED:
+            network_of(recipe)
+        recipe.output_layer()
+        recipe.front_end(torch.device("cpu"))
+        return "ok", f"weights {'; '.join(feature.origins.values())}"
+
+    def _dialogs(self) -> Opinion:
+        job = self._job
+        for split in job.splits:
+            job.tokens(split)  # checks the files, and that no test video is trained on
+        for _, test in job.scored:
+            job.references(test)
+        asked = {video for split in job.splits for video in job.video_ids(split)}
+        used = {name for model in self._models for name in self._config.models[model].features}
+        if missing := sorted(
+            {video for name in used for video in asked - self._files[name].keys()}
+        ):
+            told = f"{len(missing):,} of their {len(asked):,} videos are missing: {some(missing)}."
+            skip = self._config.data.skip_missing_videos
+            return ("note", told) if skip else ("problem", f"{told} {SKIP_ADVICE}")
+        return "ok", f"about {counted(len(asked), 'video')}"
+
+    def _disk(self) -> Opinion:
+        workdir = self._config.workdir
+        free = shutil.disk_usage(next(p for p in (workdir, *workdir.parents) if p.exists())).free
+        sizes = [self._checkpoint_bytes(model) for model in self._models]
+        needed = sum(map(self._feature_bytes, self._features))
+        needed += CHECKPOINT_COPIES * sum(sizes) + TRAINING_COPIES * max(sizes, default=0)
+        told = f"about {needed / 1e9:,.1f} GB needed, {free / 1e9:,.1f} GB free at {workdir}"
+        return "ok" if needed <= free else "problem", told
+
+    def _feature_bytes(self, name: str) -> float:
+        total: float
+        if name in self._config.imports:
+            stored, total = imported(name).key, sum(map(size_of, self._files[name].values()))
+        else:
+            recipe = self._config.recipes[name]
+            row = math.prod(recipe.row_shape) * np.dtype(recipe.dtype).itemsize
+            stored, total = (
+                self._bound(name).key,
+                self._seconds_of_video * recipe.rows_per_second * row,
+            )
+        folder = self._config.workdir / "store" / "features" / stored
+        return max(0, total - (size_of(folder) if folder.exists() else 0))
+
+    @cached_property
+    def _seconds_of_video(self) -> float:
+        """From the headers of a few."""
+        import av
+
+        from extractors.decoding import open_container
+
+        paths, lengths = list(self._files[next(iter(self._config.recipes))].values()), []
+        for path in paths[:: max(1, len(paths) // TIMED_VIDEOS)]:
+            with suppress(VideoError, OSError, av.FFmpegError), open_container(path) as container:
+                lengths.append((container.duration or 0) / av.time_base)
+        return len(paths) * median(lengths or [0])
+
+    def _checkpoint_bytes(self, model: str) -> int:
+        import torch
+
+        from models.architectures import ARCHITECTURES
+
+        settings = self._config.models[model]
+        with torch.device("meta"):
+            network = ARCHITECTURES[settings.architecture](
+                settings, TYPICAL_WORDS, [2048] * len(settings.features)
+            )
+        return sum(weight.nbytes for weight in network.parameters())
+
+
+def java() -> Opinion:
+    if has_java():
+        return "ok", "found, for METEOR"
+    return "note", "not found, so METEOR will be left out. Install default-jre to get it."

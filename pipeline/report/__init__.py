@@ -1,0 +1,1 @@
+"""The work folder at a glance, as one HTML file that opens offline."""

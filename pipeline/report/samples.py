@@ -1,0 +1,92 @@
+"""A few videos as the networks saw them. They are decoded again, by the same code."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from extractors.audio import PATCH_SECONDS
+from extractors.decoder_pool import Finished, Job, Sampled, decode
+from extractors.errors import SetupError
+from extractors.labels import top_actions
+from extractors.recipes import ClipRecipe, Recipe, VGGishRecipe
+from extractors.runtime import network_of
+from extractors.sampling import Window
+from pipeline.feature_store import open_stored
+from pipeline.features import stored_recipe
+from pipeline.identity import FileDigests
+from pipeline.report.features import Indexed
+from pipeline.report.pictures import embedded, feature_map, flow_colours, heat
+
+SAMPLE_VIDEOS, SAMPLE_FRAMES, TOP_ACTIONS = 3, 8, 3
+MAX_SAMPLE_SECONDS = 300
+
+
+def sample_videos(indexes: Mapping[str, Indexed], digests: FileDigests) -> list[dict[str, Any]]:
+    recipes = {n: r for n, each in indexes.items() if (r := stored_recipe(each.settings, digests))}
+    videos = {v: facts for name in recipes for v, facts in indexes[name].videos.items()}
+    short = sorted(v for v, facts in videos.items() if 0 < facts["duration"] <= MAX_SAMPLE_SECONDS)
+    spread = short[:: max(1, len(short) // SAMPLE_VIDEOS)][:SAMPLE_VIDEOS]
+    network = cache(network_of)
+    samples = []
+    for video_id in spread:
+        facts, features = videos[video_id], {}
+        own = {name: r for name, r in recipes.items() if video_id in indexes[name].videos}
+        seen = network_inputs(digests.path_of(facts["video_sha256"]), own, facts["duration"])
+        for name, recipe in own.items():
+            with open_stored(indexes[name].path) as index:
+                rows, times = (index[video_id][key][:] for key in ("features", "times"))
+            has_labels = (
+                isinstance(recipe, ClipRecipe) and recipe.weights and not recipe.is_untrained
+            )
+            features[name] = {
+                "heat_map": feature_map(rows, times, facts["duration"]),
+                "actions": top_actions(network(recipe), rows, TOP_ACTIONS) if has_labels else [],
+                **(pictures_of(recipe, seen[name], facts["duration"]) if name in seen else {}),
+            }
+        samples.append({"id": video_id, "duration": facts["duration"], "features": features})
+    return samples
+
+
+def network_inputs(
+    path: Any, recipes: Mapping[str, Recipe], duration: float
+) -> dict[str, list[Window]]:
+    """Only as many windows as are shown. None where the video is no longer to be had."""
+    sparse = {name: thinned(recipe, duration) for name, recipe in recipes.items()}
+    seen: dict[str, list[Window]] = {}
+    for event in decode(Job(path, sparse)) if path else ():
+        if isinstance(event, Sampled):
+            seen.setdefault(event.key, []).append(event.window)
+        elif isinstance(event, Finished):
+            return seen
+    return {}
+
+
+def thinned(recipe: Recipe, duration: float) -> Recipe:
+    if isinstance(recipe, ClipRecipe):
+        stride = math.ceil(recipe.rows_per_second * recipe.stride * duration / SAMPLE_FRAMES)
+        return recipe.model_copy(update={"window": 2, "stride": max(2, stride), "decoder": "pyav"})
+    return recipe.model_copy(update={"hop": PATCH_SECONDS})
+
+
+def pictures_of(recipe: Recipe, windows: list[Window], duration: float) -> dict[str, Any]:
+    if isinstance(recipe, VGGishRecipe):
+        spectrum = np.concatenate([window.data[0] for window in windows])
+        share = len(windows) * PATCH_SECONDS / duration
+        return {"spectrogram": embedded(heat(spectrum)), "spectrogram_share": share}
+    windows = windows[:SAMPLE_FRAMES]
+    frames = zip(windows, first_frames(recipe, windows), strict=False)
+    return {"frames": [(window.start, embedded(pixels)) for window, pixels in frames]}
+
+
+def first_frames(recipe: Recipe, windows: list[Window]) -> Iterator[Any]:
+    try:
+        recipe.check_extras()
+        find_flow = recipe.front_end(torch.device("cpu"))
+    except SetupError:  # the features were made on another machine
+        return
+    for window in windows:
+        yield flow_colours(find_flow(window.data[:1])[0]) if find_flow else window.data[0]

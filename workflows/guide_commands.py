@@ -1,0 +1,86 @@
+"""The commands that set a job up, look into it, and talk to its models."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pipeline.config import Config, load_config
+from pipeline.errors import InputError, counted
+from pipeline.files import write_text
+from pipeline.job import REPORT_FILE, Job
+from pipeline.progress import say
+from pipeline.tables import choose
+
+
+def init(folders: Sequence[Path], target: Path) -> None:
+    from pipeline.discovery import config_text, discover
+
+    if target.exists():
+        raise InputError(f"{target} exists already. Name another file with --to.")
+    found = discover(folders)
+    write_text(target, text := config_text(found, target.absolute().parent))
+    print(text)
+    for each in found.missing:
+        say(f"Missing: {each}", "yellow")
+    say(f"Wrote {target}. Next: avsd doctor {target}")
+
+
+def doctor(path: Path, overrides: Sequence[str]) -> None:
+    from pipeline.doctor import Doctor
+
+    config = load_config(path, overrides)
+    job, problems = Job(config, time.time_ns(), download=False), 0
+    for finding in Doctor(job, [*config.recipes, *config.imports], config.models).findings():
+        print(finding, flush=True)
+        problems += finding.verdict == "problem"
+    if problems:
+        raise InputError(f"{counted(problems, 'problem')} would stop a run")
+
+
+def report(source: Path) -> None:
+    from pipeline.report.page import render
+
+    config = None if source.is_dir() else load_config(source)
+    workdir = config.workdir if config else source.resolve()
+    if not (workdir / "store").is_dir():
+        raise InputError(f"{workdir} holds no outputs yet")
+    write_text(workdir / REPORT_FILE, render(workdir, config))
+    print(workdir / REPORT_FILE)
+
+
+def ask(
+    path: Path, video: Path, model: str | None, summary: str | None, overrides: Sequence[str]
+) -> None:
+    config = load_config(path, overrides)
+    if not config.published:
+        raise InputError(f"{path} has no model")
+    model = model or next(iter(config.published))
+    choose(dict.fromkeys([*config.published, *config.models]), model, "--model")
+    if not video.is_file():
+        raise InputError(f"{video} is not a file")
+    from pipeline.conversation import Conversation  # imports torch
+
+    known = summary_in_dialogs(config, video.stem) if summary is None else summary
+    conversation = Conversation(config, model, video, known)
+    told = f'Its summary: "{known}"' if known else "It has no summary: --summary gives it one."
+    say(f"Ask {model} about {video.name}. {told}", "dim")
+    for question in questions():
+        print(conversation.answer(question), flush=True)
+
+
+def summary_in_dialogs(config: Config, video_id: str) -> str:
+    job = Job(config, time.time_ns(), download=False)
+    dialogs = (d for split, path in job.splits.items() if path.exists() for d in job.dialogs(split))
+    return next((dialog.summary for dialog in dialogs if dialog.image_id == video_id), "")
+
+
+def questions() -> Iterator[str]:
+    """Until the input ends. Only a person gets a prompt."""
+    while True:
+        if sys.stdin.isatty():
+            print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()):
+            return
+        if question := line.lstrip("\ufeff").strip():
+            yield question

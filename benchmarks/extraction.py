@@ -1,64 +1,120 @@
-"""Times `avsd extract` as a whole process: python -m benchmarks.extraction FOLDER"""
+"""Video to rows: `avsd extract`, its parts alone, and the plain way."""
 
-import argparse
+import shutil
 import struct
-import subprocess
-import sys
-import tempfile
-import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import h5py
+import numpy as np
+import torch
 
-from pipeline.corpus import walk
+from benchmarks import plain
+from benchmarks.timing import Timing, time_avsd, time_call
+from extractors.decoder_pool import DecoderPool, Job, Sampled, decode
+from extractors.recipes import RECIPES, FlowRecipe
+from extractors.runtime import Hardware, load_engine
+from pipeline.cores import available_cores
+from pipeline.devices import pick_device
 
-AVSD = Path(sys.executable).with_name("avsd")
-FEATURES = ["resnext101", "i3d_rgb", "vggish"]
+FEATURES = "resnext101", "i3d_rgb", "vggish"
+FLOW_PAIRS_PER_VIDEO = 16
 
 
-def repeat_videos(source: Path, target: Path, copies: int) -> None:
+def repeated(videos: list[Path], folder: Path, copies: int) -> Path:
     """Each copy ends in an MP4 padding box of its own, as equal files are extracted only once."""
-    target.mkdir()
-    for number, path in enumerate(list(walk(source)) * copies):
+    folder.mkdir()
+    for number, path in enumerate(videos * copies):
         padding = struct.pack(">I4sI", 12, b"free", number)
-        (target / f"{number}{path.suffix}").write_bytes(path.read_bytes() + padding)
+        (folder / f"{number}{path.suffix}").write_bytes(path.read_bytes() + padding)
+    return folder
 
 
-def time_extraction(videos: Path, features: list[str], overrides: list[str]) -> tuple[int, float]:
-    """The number of rows made, and the seconds that it took."""
-    untrained = [f"features.{name}.weights=untrained" for name in features]
-    with tempfile.TemporaryDirectory() as workdir:
-        command = [str(AVSD), "extract", str(videos), f"--workdir={workdir}"]
-        command += [
-            f"--features={','.join(features)}",
-            *(f"--set={s}" for s in untrained + overrides),
-        ]
-        started = time.perf_counter()
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        seconds = time.perf_counter() - started
-        rows = 0
-        for name in features:
-            with h5py.File(Path(workdir, "features", f"{name}.h5")) as index:
-                rows += sum(len(video["features"]) for video in index.values())
-    return rows, seconds
+def time_extract(videos: Path, names: list[str], label: str, scratch: Path) -> Timing:
+    options = [f"--workdir={(work := scratch / 'work')}", f"--features={','.join(names)}"]
+    options += [f"--set=features.{name}.weights=untrained" for name in names]
+    timing = time_avsd(
+        f"extract {'+'.join(names)}, {label}", 0, "rows", "extract", videos, *options
+    )
+    rows = 0
+    for name in names:
+        with h5py.File(work / "features" / f"{name}.h5") as index:
+            rows += sum(len(video["features"]) for video in index.values())
+    shutil.rmtree(work)
+    return timing._replace(amount=rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--copies", type=int, default=1, help="how often to use each video")
-    parser.add_argument("--features", action="append", metavar="A,B", help="one timed run each")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        videos = Path(scratch, "videos")
-        repeat_videos(arguments.folder, videos, arguments.copies)
-        for names in arguments.features or [*FEATURES, ",".join(FEATURES)]:
-            rows, seconds = time_extraction(videos, names.split(","), arguments.set)
-            print(
-                f"{names}: {rows} rows in {seconds:.1f} s, {rows / seconds:.1f} rows/s", flush=True
+def whole_process(videos: list[Path], copies: int, scratch: Path) -> Iterator[Timing]:
+    shortest = min(videos, key=lambda path: path.stat().st_size)
+    many = repeated(videos, scratch / "many", copies)
+    yield time_extract(shortest, list(FEATURES), "1 video", scratch)
+    for name in FEATURES[:2]:
+        yield time_extract(many, [name], f"{copies} copies", scratch)
+    more = repeated(videos, scratch / "more", 4 * copies)
+    yield time_extract(more, ["vggish"], f"{4 * copies} copies", scratch)
+    yield time_extract(many, list(FEATURES), f"{copies} copies", scratch)
+
+
+def parts(videos: list[Path]) -> Iterator[Timing]:
+    """On all cores, and already loaded."""
+    hardware = Hardware(pick_device("auto"), available_cores())
+    pool = DecoderPool(hardware.cores)
+    for name in FEATURES[:2]:
+        recipe = RECIPES[name](weights="untrained")
+        jobs = [Job(path, {name: recipe}) for path in videos]
+        rows = sum(isinstance(event, Sampled) for _, event in pool.events(jobs))
+        yield time_call(
+            f"{name}, decoding alone", rows, "rows", partial(deque, pool.events(jobs), 0)
+        )
+        engine = load_engine(recipe, hardware, "auto")
+        batches = [list(recipe.sampler().probe())] * (100 // engine.batch_size + hardware.lanes)
+        with ThreadPoolExecutor(hardware.lanes) as lanes:
+            list(lanes.map(engine.run, batches[: 2 * hardware.lanes]))
+            run_all = partial(lambda run, each: list(lanes.map(run, each)), engine.run, batches)
+            yield time_call(
+                f"{name}, network alone", len(batches) * engine.batch_size, "rows", run_all
             )
+    pool.close()
 
 
-if __name__ == "__main__":
-    main()
+def plain_way(videos: list[Path]) -> Iterator[Timing]:
+    video = min(videos, key=lambda path: path.stat().st_size)
+    for name in FEATURES:
+        extract = plain.extractor(RECIPES[name](weights="untrained"))
+        yield time_call(
+            f"{name}, plain, 1 video", len(extract(video)), "rows", partial(extract, video)
+        )
+
+
+def flow(videos: list[Path]) -> Iterator[Timing]:
+    """On pairs from all along the videos, without the repeated frames that ours skips."""
+    import cv2
+
+    pairs = []
+    for path in videos:
+        events = decode(Job(path, {"": FlowRecipe()}))
+        own = (pair for each in events if isinstance(each, Sampled) for pair in each.window.data)
+        moving = [pair for pair in own if not np.array_equal(*pair)]
+        starts = range(0, len(moving), max(4, 4 * len(moving) // FLOW_PAIRS_PER_VIDEO))
+        pairs += [moving[start : start + 4] for start in islice(starts, FLOW_PAIRS_PER_VIDEO // 4)]
+    count, hardware = sum(map(len, pairs)), Hardware(pick_device("auto"), available_cores())
+    find = FlowRecipe().front_end(hardware.device)
+    before = torch.get_num_threads()
+    with ThreadPoolExecutor(
+        hardware.lanes, "", torch.set_num_threads, (hardware.threads_per_lane,)
+    ) as lanes:
+        list(lanes.map(find, pairs[: hardware.lanes]))
+        yield time_call("TV-L1", count, "pairs", lambda: list(lanes.map(find, pairs)))
+    torch.set_num_threads(before)
+    theirs: Any = cv2.optflow.DualTVL1OpticalFlow.create()
+    yield time_call(
+        "TV-L1, OpenCV",
+        count,
+        "pairs",
+        lambda: [theirs.calc(*p, None) for each in pairs for p in each],
+    )

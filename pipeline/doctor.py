@@ -107,11 +107,11 @@ class Doctor:
 
     def _dialogs(self) -> Opinion:
         job = self._job
-        for split in job.splits:
+        for split in job.splits.paths:
             job.tokens(split)  # checks the files, and that no test video is trained on
         for _, test in job.scored:
-            job.references(test)
-        asked = {video for split in job.splits for video in job.video_ids(split)}
+            job.splits.references(test)
+        asked = {video for split in job.splits.paths for video in job.splits.video_ids(split)}
         used = {name for model in self._models for name in self._config.models[model].features}
         if missing := sorted(
             {video for name in used for video in asked - self._files[name].keys()}

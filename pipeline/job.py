@@ -4,12 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from pipeline.artifacts import Artifact
 from pipeline.config import Config
-from pipeline.dialogs import Dialog, identity_of, read_dialogs, turn_by_turn
 from pipeline.errors import InputError, StageError, counted, some
 from pipeline.extraction import FeatureStage
 from pipeline.failures import Failure
@@ -17,7 +15,7 @@ from pipeline.identity import key_of, store_checksums
 from pipeline.inventory import Inventory
 from pipeline.names import Stage
 from pipeline.scoring.measures import has_java
-from pipeline.scoring.references import Question, References, own_answers, read_references
+from pipeline.splits import Splits, split_of
 from pipeline.tokens import TOKENS_FILE
 from pipeline.vocabulary import VOCABULARY_FILE
 
@@ -27,10 +25,6 @@ ANSWERS_FILE, SCORES_FILE, REPORT_FILE = "answers.json", "scores.json", "report.
 SAMPLES_FILE, SAMPLE_ANSWERS = "samples.json", 12  # kept for the report alone
 MISSING_SHOWN = 100
 SKIP_ADVICE = "To go on without them, set data.skip_missing_videos = true."
-
-
-def split_of(test: str) -> str:
-    return f"test_{test}"
 
 
 def views_of(stage: str, name: str) -> dict[str, str]:
@@ -59,15 +53,12 @@ class Job:
         self.config = config
         self.started_ns = started_ns
         self.force = force
+        self.splits = Splits(config)
         self.checksums = store_checksums(config.workdir)
         self._feature_stage: FeatureStage | None = None
         # Many outputs share these, and each takes a pass over a large file or corpus.
-        self.dialogs = cache(self._dialogs)
-        self.references = cache(self._references)
         self.tokens = cache(self._tokens)
         self._split_rows_identity = cache(self._split_rows)
-        self._dialogs_identity = cache(lambda split: identity_of(self.dialogs(split)))
-        self.video_ids = cache(lambda split: sorted({d.image_id for d in self.dialogs(split)}))
 
     @cached_property
     def inventory(self) -> Inventory:
@@ -98,13 +89,6 @@ class Job:
             log = self.inventory.failure_log.view
             raise StageError(f"{counted(len(failures), 'video')} failed: see {log}")
 
-    @cached_property
-    def splits(self) -> dict[str, Path]:
-        data, tests = self.config.data, self.config.tests
-        files = {"train": data.train, "valid": data.valid}
-        files |= {split_of(name): test.dialogs for name, test in tests.items()}
-        return {split: path for split, path in files.items() if path}
-
     @property
     def answered(self) -> list[tuple[str, str]]:
         """Each model and ensemble with each test set."""
@@ -115,23 +99,6 @@ class Job:
         pairs = *self.answered, *product(self.config.repeats, self.config.tests)
         return [(model, test) for model, test in pairs if self.config.tests[test].reference_file]
 
-    def _dialogs(self, split: str) -> list[Dialog]:
-        dialogs = read_dialogs(self.splits[split])
-        if any(split == split_of(name) and t.every_turn for name, t in self.config.tests.items()):
-            dialogs = turn_by_turn(dialogs)
-        if not dialogs:
-            raise InputError(f"{self.splits[split]} gives no answers, which every_turn needs")
-        return dialogs
-
-    def _references(self, test: str) -> References:
-        test_set = self.config.tests[test]
-        if not test_set.references:
-            return own_answers(test_set.dialogs, self.dialogs(split_of(test)))
-        references = read_references(test_set.references)
-        asked = [Question(d.image_id, len(d.dialog) - 1) for d in self.dialogs(split_of(test))]
-        references.match(asked, test_set.dialogs)  # fails now, not after days of training
-        return references
-
     def untrained_features(self, model: str) -> list[str]:
         names = dict.fromkeys(
             n for m in self.config.members(model) for n in self.config.models[m].features
@@ -140,7 +107,7 @@ class Job:
 
     def artifacts(self) -> Iterator[Artifact]:
         if self.config.models:
-            yield from (self.vocabulary(), *map(self.tokens, self.splits))
+            yield from (self.vocabulary(), *map(self.tokens, self.splits.paths))
         yield from map(self.checkpoint, self.config.models)
         yield from (self.answers(*pair) for pair in self.answered)
         yield from (self.scores(*pair) for pair in self.scored)
@@ -151,21 +118,21 @@ class Job:
             "tokens",
             "vocabulary",
             settings={"min_word_count": self.config.data.min_word_count},
-            inputs={"the training dialogs": self._dialogs_identity("train")},
+            inputs={"the training dialogs": self.splits.outline("train").identity},
         )
 
     def _tokens(self, split: str) -> Artifact:
         if split not in ("train", "valid"):
-            seen = sorted(set(self.video_ids(split)) & set(self.video_ids("train")))
+            seen = sorted(set(self.splits.video_ids(split)) & set(self.splits.video_ids("train")))
             if seen:
                 raise InputError(
-                    f"{self.splits[split]} tests on videos of data.train: {some(seen)}"
+                    f"{self.splits.paths[split]} tests on videos of data.train: {some(seen)}"
                 )
         return self._artifact(
             "tokens",
             split,
             inputs={
-                "the dialogs": self._dialogs_identity(split),
+                "the dialogs": self.splits.outline(split).identity,
                 "the vocabulary": self.vocabulary(),
             },
         )
@@ -203,7 +170,7 @@ class Job:
         if runs := self.config.repeats.get(model):
             each = {f"the scores of {run}": self.scores(run, test) for run in runs}
             return self._artifact("score", f"{model}/{test}", inputs=each)
-        references = self.references(test)
+        references = self.splits.references(test)
         protocol = self.config.tests[test].protocol or references.protocol
         complete = self._artifact(
             "score",
@@ -248,11 +215,11 @@ class Job:
         return key_of(parts)
 
     def _split_rows(self, name: str, split: str, skipped: frozenset[str] | None) -> str:
-        files, videos = self.inventory.sources[name], self.video_ids(split)
+        files, videos = self.inventory.sources[name], self.splits.video_ids(split)
         if skipped is None and (absent := [video for video in videos if video not in files]):
             where = "data.videos" if name in self.config.recipes else f"features.{name}.from"
             raise InputError(
-                f"{self.splits[split]} is about {counted(len(absent), 'video')} missing "
+                f"{self.splits.paths[split]} is about {counted(len(absent), 'video')} missing "
                 f"from {where}: {some(absent, MISSING_SHOWN)}. {SKIP_ADVICE}"
             )
         digests = [

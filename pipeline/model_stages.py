@@ -30,10 +30,10 @@ from pipeline.job import (
     TRAINING_FILE,
     WEIGHTS_FILE,
     Job,
-    split_of,
 )
 from pipeline.progress import Bar, say
 from pipeline.scoring.metrics import MISSING_KEY, UNTRAINED_KEY
+from pipeline.splits import split_of
 from pipeline.tokens import TOKENS_FILE, TokenizedSplit
 from pipeline.training import Trainer
 from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
@@ -42,7 +42,7 @@ SEARCH_BATCH = {"cpu": 64, "cuda": 256}
 
 
 def located(job: Job, feature: str) -> Located:
-    videos = {video for split in job.splits for video in job.video_ids(split)}
+    videos = {video for split in job.splits.paths for video in job.splits.video_ids(split)}
     if not (places := job.inventory.locate(feature, videos)):
         raise StageError(f"no video of the dialogs has {feature}")
     return Located(next(iter(places.values())).width, places)
@@ -54,15 +54,14 @@ def examples(
     tokens = TokenizedSplit.load(job.tokens(split).folder / TOKENS_FILE)
     found = Examples(tokens, job.config.models[model], features, last_turns=last_turns)
     if missing := found.missing_videos:
-        told = (
-            f"{model} has no features for {counted(len(missing), 'video')} of {job.splits[split]}"
-        )
+        path = job.splits.paths[split]
+        told = f"{model} has no features for {counted(len(missing), 'video')} of {path}"
         if not job.config.data.skip_missing_videos:
             why = f"{job.inventory.failure_log.view} says why"
             raise StageError(f"{told}: {some(missing, MISSING_SHOWN)}. {why}. {SKIP_ADVICE}")
         say(f"{told}: {'answering from the text' if last_turns else 'skipping them'}.", "yellow")
     if not found:
-        raise InputError(f"{job.splits[split]} has no answer to learn from")
+        raise InputError(f"{job.splits.paths[split]} has no answer to learn from")
     return found
 
 
@@ -124,7 +123,9 @@ def generate(job: Job, name: str, test: str, folder: Path) -> None:
         for indices in questions.sorted_batches(limit.size):
             limit.run(answer, indices)
             bar.advance(len(indices))
-    dialogs = with_answers(job.dialogs(split_of(test)), list(map(vocabulary.decode, answers)))
+    dialogs = with_answers(
+        job.splits.dialogs(split_of(test)), list(map(vocabulary.decode, answers))
+    )
     notes = notices(job, name, *(own for _, own in members))
     write_json(folder / ANSWERS_FILE, notes | {"dialogs": dialogs})
     first = answers[:SAMPLE_ANSWERS]

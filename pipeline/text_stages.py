@@ -3,21 +3,20 @@
 from pathlib import Path
 
 from pipeline.files import read_json, write_json
-from pipeline.job import ANSWERS_FILE, SAMPLE_ANSWERS, SAMPLES_FILE, SCORES_FILE, Job, split_of
+from pipeline.job import ANSWERS_FILE, SAMPLE_ANSWERS, SAMPLES_FILE, SCORES_FILE, Job
 from pipeline.scoring.metrics import over_seeds, score_file
-from pipeline.scoring.references import Question
 from pipeline.tokens import TOKENS_FILE, TokenizedSplit
 from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
 
 
 def count_words(job: Job, folder: Path) -> None:
-    vocabulary = Vocabulary.count(job.dialogs("train"), job.config.data.min_word_count)
+    vocabulary = Vocabulary.count(job.splits.dialogs("train"), job.config.data.min_word_count)
     vocabulary.save(folder / VOCABULARY_FILE)
 
 
 def tokenize(job: Job, split: str, folder: Path) -> None:
     vocabulary = Vocabulary.load(job.vocabulary().folder / VOCABULARY_FILE)
-    TokenizedSplit.encode(job.dialogs(split), vocabulary).save(folder / TOKENS_FILE)
+    TokenizedSplit.encode(job.splits.dialogs(split), vocabulary).save(folder / TOKENS_FILE)
 
 
 def score(job: Job, model: str, test: str, folder: Path) -> None:
@@ -26,10 +25,9 @@ def score(job: Job, model: str, test: str, folder: Path) -> None:
         write_json(folder / SCORES_FILE, over_seeds(each))
         return
     answers = job.answers(model, test).folder / ANSWERS_FILE
-    scores = score_file(answers, job.references(test), job.config.tests[test].protocol)
+    scores = score_file(answers, job.splits.references(test), job.config.tests[test].protocol)
     write_json(folder / SCORES_FILE, scores.as_json())
-    asked = [Question(d.image_id, len(d.dialog) - 1) for d in job.dialogs(split_of(test))]
-    references = job.references(test)
+    asked, references = job.splits.questions(test), job.splits.references(test)
     wanted = {place: references.answers[q] for q, place in references.match(asked, answers).items()}
     write_json(
         folder / SAMPLES_FILE, {"references": [wanted.get(i, []) for i in range(SAMPLE_ANSWERS)]}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Self
 
@@ -13,10 +14,6 @@ from pipeline.words import split_words
 
 VOCABULARY_FORMAT = 1
 VOCABULARY_FILE = "vocabulary.json"
-
-
-def words_of(text: str) -> list[str]:
-    return [] if is_undisclosed(text) else split_words(text)
 
 
 class Vocabulary:
@@ -33,8 +30,12 @@ class Vocabulary:
         counts: Counter[str] = Counter()
         for dialog in dialogs:
             turns = (text for turn in dialog.dialog for text in (turn.question, turn.answer))
-            for text in (dialog.caption, dialog.summary, *turns):
-                counts.update(words_of(text))
+            texts = (
+                text
+                for text in (dialog.caption, dialog.summary, *turns)
+                if not is_undisclosed(text)
+            )
+            counts.update(split_words(" ".join(texts)))
         kept = [w for w, count in counts.items() if count >= min_count]
         if not kept:
             raise InputError(
@@ -52,7 +53,9 @@ class Vocabulary:
         write_json(path, {"format_version": VOCABULARY_FORMAT, "words": self.words})
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, UNK) for word in words_of(text)]
+        return (
+            [] if is_undisclosed(text) else list(map(self._ids.get, split_words(text), repeat(UNK)))
+        )
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self.words[i] for i in ids)

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import chain
 
 LETTER = r"[^\W\d_]"
 TOKEN = re.compile(
@@ -18,7 +19,7 @@ LONG_RUN = re.compile(r"([^\w\s])\1{3,}")
 
 def split_words(text: str) -> list[str]:
     """Text that is in the DSTC form already comes through as it is."""
-    return [word for chunk in text.lower().split() for word in split_chunk(chunk)]
+    return list(chain.from_iterable(map(split_chunk, text.lower().split())))
 
 
 @lru_cache(maxsize=2**16)

@@ -1,5 +1,6 @@
 """The `avsd` command line. Each command imports its work late, so that `--help` is instant."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -226,8 +227,8 @@ def verify(source: Source) -> None:
     operator_commands.verify(source)
 
 
-@app.command()
-def gc(
+@app.command("gc")
+def collect(
     configs: Annotated[
         list[Path], typer.Argument(metavar="CONFIG...", help="All that share a work folder.")
     ],
@@ -272,6 +273,7 @@ def submit(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing and reading dialogs make millions of lasting objects
     received = []
 
     def stop(number: int) -> None:

@@ -15,7 +15,6 @@ from pipeline.progress import say
 from pipeline.scoring.metrics import UNTRAINED_KEY, compare, score_file
 from pipeline.scoring.references import read_references
 from workflows import crew, worker
-from workflows.base import Step
 from workflows.tables import Row, comparison_rows, print_scores, print_table, score_rows
 from workflows.tasks import Until
 
@@ -61,9 +60,14 @@ def bring_up_to_date(goal: Until, workers: int | None, scheduler: str | None = N
     if not steps and goal.complete():
         say("Everything is up to date.")
         return
-    if goal.config:  # `extract` has nothing but its networks to fail on, and loads those first
-        check_first(goal.job, steps)
-    needs_devices = any(step.stage in ("features", "train", "generate") for step in steps)
+    job = goal.job
+    features = [s.name for s in steps if s.stage == "features" and job.inventory.without(s.name)]
+    models = [step.name for step in steps if step.stage == "train"]
+    if features and job.config.recipes and workers in (None, 1):
+        start_fork_server()  # its imports run beside our own
+    if goal.config and (features or models):  # `extract` starts by loading its networks anyway
+        check_first(job, features, models)
+    needs_devices = features or any(step.stage in ("train", "generate") for step in steps)
     try:
         crew.work_together(goal, workers if needs_devices else 1, scheduler)
     finally:
@@ -94,14 +98,7 @@ def rows_of(job: Job) -> Iterator[Row]:
                 yield from score_rows(f"{model}/{test}", scores, published.get(test))
 
 
-def check_first(job: Job, steps: Sequence[Step]) -> None:
-    features, models = (
-        [s.name for s in steps if s.stage == each] for each in ("features", "train")
-    )
-    if not features and not models:
-        return
-    if features and job.config.recipes:
-        start_fork_server()  # its imports run beside those of the checks
+def check_first(job: Job, features: list[str], models: list[str]) -> None:
     from pipeline.doctor import Doctor
 
     for finding in Doctor(job, features, models).findings():

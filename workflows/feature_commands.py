@@ -7,8 +7,8 @@ from pathlib import Path
 from extractors.weights.published import PUBLISHED
 from pipeline import npy_files, weights_cache
 from pipeline.errors import InputError, StageError, counted
-from pipeline.job import split_of
 from pipeline.locks import work_folder_lock
+from pipeline.splits import split_of
 from pipeline.tables import NAME, choose
 from workflows.commands import bring_up_to_date, goal_of
 
@@ -80,7 +80,7 @@ def export(source: Path, target: Path, names: str | None, *, overwrite: bool) ->
         inventory = job.inventory
         indexes = {name: store.index_path for name, store in inventory.stores.items()}
         stale = {name for name in indexes if not inventory.is_settled(name)}
-        test_videos = {v for test in job.config.tests for v in job.video_ids(split_of(test))}
+        test_videos = {v for test in job.config.tests for v in job.splits.video_ids(split_of(test))}
     if not indexes:
         raise InputError(f"{source} has no features")
     chosen = {

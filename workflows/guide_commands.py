@@ -71,7 +71,12 @@ def ask(
 
 def summary_in_dialogs(config: Config, video_id: str) -> str:
     job = Job(config, time.time_ns(), download=False)
-    dialogs = (d for split, path in job.splits.items() if path.exists() for d in job.dialogs(split))
+    dialogs = (
+        d
+        for split, path in job.splits.paths.items()
+        if path.exists()
+        for d in job.splits.dialogs(split)
+    )
     return next((dialog.summary for dialog in dialogs if dialog.image_id == video_id), "")
 
 

@@ -8,9 +8,10 @@ import luigi
 from pipeline import text_stages
 from pipeline.artifacts import Artifact
 from pipeline.files import write_text
-from pipeline.job import REPORT_FILE, split_of
+from pipeline.job import REPORT_FILE
 from pipeline.names import STAGES
 from pipeline.npy_files import import_rows
+from pipeline.splits import split_of
 from workflows.base import ArtifactTask, Current, JobTask, Step
 
 
@@ -203,7 +204,10 @@ class Until(JobTask):
             case "features" if config.recipes or config.imports:
                 return [clone(Until, stage="scan"), clone(IndexFeatures)]
             case "tokens" if config.models:
-                return [clone(CountWords), *(clone(TokenizeSplit, split=s) for s in job.splits)]
+                return [
+                    clone(CountWords),
+                    *(clone(TokenizeSplit, split=s) for s in job.splits.paths),
+                ]
             case "train":
                 before = (clone(Until, stage=stage) for stage in ("features", "tokens"))
                 return [*before, *(clone(TrainModel, model=model) for model in config.models)]

@@ -34,7 +34,7 @@ def finished(work):
         for name, time in snapshot(work / "store").items()
         if "/" in name
         and "/." not in name
-        and not name.startswith(("latest", "locks"))
+        and not name.startswith(("latest", "locks", "outlines"))
         and "unfinished" not in name
     }
 

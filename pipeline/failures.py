@@ -38,8 +38,10 @@ class FailureLog:
         return {digest: r["reason"] for digest, r in records.items() if r and r["ns"] >= since_ns}
 
     def shown(self) -> list[Failure]:
-        lines = self.view.read_text(encoding="utf-8").splitlines() if self.view.exists() else []
-        return [Failure(**json.loads(line)) for line in lines if line.strip()]
+        try:
+            return [Failure(**json.loads(line)) for line in self.view.read_bytes().splitlines()]
+        except (FileNotFoundError, ValueError, TypeError):  # only a view: it is written again
+            return []
 
     def show(self, failures: Iterable[Failure]) -> None:
         write_text(self.view, "".join(json.dumps(each._asdict()) + "\n" for each in failures))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 from pathlib import Path
 
-from pipeline.artifacts import changes
+from pipeline.artifacts import changes, read_record
 from pipeline.config import Config
 from pipeline.corpus import VideoFile, read_video_list, scan, write_video_list
 from pipeline.errors import InputError, counted
@@ -61,7 +61,7 @@ class Inventory:
         return earlier | {video.id: video.digest for video in self.videos.values()}
 
     def scan_reason(self) -> str | None:
-        before, after = read_video_list(self.list_path), self.listed()
+        before, after = read_record(self.list_path).get("videos", {}), self.listed()
         counts = {
             "new": len(after.keys() - before.keys()),
             "changed": sum(before.get(name, digest) != digest for name, digest in after.items()),

@@ -14,6 +14,12 @@ from tests.tiny import TinyAudioRecipe, TinyRecipe
 from workflows.cli import main
 
 
+def pytest_configure():
+    # Tests run side by side, and torch's threads spin while they wait for a busy core.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")

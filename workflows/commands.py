@@ -76,11 +76,12 @@ def bring_up_to_date(goal: Until, workers: int | None, scheduler: str | None = N
 
 
 def run(goal: Until, workers: int | None = None, scheduler: str | None = None) -> None:
-    job = goal.job
     if scheduler and not scheduler.startswith(("http://", "https://")):
         raise InputError(
             f'--scheduler takes a URL such as http://localhost:8082, not "{scheduler}"'
         )
+    goal = worker.joining(goal, scheduler) if scheduler else goal
+    job = goal.job
     with work_folder_lock(job.config.workdir, shared=bool(scheduler)):
         bring_up_to_date(goal, workers, scheduler)
         if goal.stage in ("score", "report") and job.scored:

@@ -7,7 +7,6 @@ import sys
 import threading
 from contextlib import nullcontext
 from typing import Any
-from urllib.parse import urlsplit
 
 from pipeline import interrupts, progress
 from pipeline.cores import CORES_VARIABLE, available_cores
@@ -84,7 +83,6 @@ def member(
     url: str,
 ) -> None:
     os.environ.update(environment)
-    os.environ["no_proxy"] = f"{urlsplit(url).hostname},{os.environ.get('no_proxy', '')}"
     progress.speak_as(f"[{number}] ")
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:

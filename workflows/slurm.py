@@ -14,6 +14,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from pipeline.errors import InputError, StageError
 
 MAX_REQUEUES = 100
+DEFAULT_MINUTES = 240  # short enough for most partitions
 WARNING_SECONDS = 120  # before the time limit, to save a model's state
 
 
@@ -32,6 +33,8 @@ class Run:
         )
         while self._child.poll() is None:  # `wait` holds a lock that `checkpoint` would wait for
             time.sleep(0.2)
+        if self._child.returncode == 128 + signal.SIGTERM:  # pre-empted or cancelled: no traceback
+            sys.exit(self._child.returncode)
         if self._child.returncode:
             raise StageError(f"avsd run ended with status {self._child.returncode}")
 
@@ -49,7 +52,7 @@ def submit(arguments: Sequence[str], logs: Path, jobs: int, options: dict[str, s
     executor = submitit.SlurmExecutor(logs, max_num_timeout=MAX_REQUEUES)
     executor.update_parameters(
         job_name="avsd",
-        time=None,  # as the partition allows, unless the options say otherwise
+        time=DEFAULT_MINUTES,
         signal_delay_s=WARNING_SECONDS,
         stderr_to_stdout=True,
         additional_parameters={"requeue": True, **options},

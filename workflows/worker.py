@@ -1,11 +1,14 @@
 """Plans a task graph, and works on it as one Luigi worker in this process."""
 
 import logging
+import os
 import signal
+import socket
 import time
 import traceback
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import luigi
 from luigi.rpc import RemoteScheduler, RPCError
@@ -17,6 +20,8 @@ from pipeline.errors import InputError, StageError
 from pipeline.names import STAGES
 from pipeline.progress import say
 from workflows.base import JobTask, Step
+
+Goal = TypeVar("Goal", bound=JobTask)
 
 POLL_SECONDS = 1.0
 BAD_INPUT = "the run stopped on bad input. Finished work is kept."
@@ -37,9 +42,42 @@ def plan(goal: JobTask) -> list[Step]:
     return sorted(steps, key=lambda step: STAGES.index(step.stage))
 
 
+def quiet_luigi() -> None:
+    """It would repeat each error as a traceback."""
+    logger = logging.getLogger("luigi-interface")
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
+
+
+def remote(url: str) -> Any:
+    # Clusters often set a proxy for the web, which knows nothing of their own hosts.
+    os.environ["no_proxy"] = f"{urlsplit(url).hostname},{os.environ.get('no_proxy', '')}"
+    return RemoteScheduler(url)
+
+
+def joining(goal: Goal, url: str) -> Goal:
+    """With the start of those at work on it, so that nothing is forced or retried twice."""
+    quiet_luigi()
+    own = goal.to_str_params()
+    try:
+        # Luigi would try for a minute before it says that a mistyped address does not answer.
+        address = urlsplit(url)
+        socket.create_connection(
+            (address.hostname or "", address.port or socket.getservbyname(address.scheme)), 10
+        ).close()
+        running = remote(url).task_list("RUNNING", limit=False).values()
+    except (OSError, RPCError, ValueError, LookupError) as error:
+        raise InputError(f"no Luigi scheduler answers at {url}") from error
+    starts = [
+        int(task["params"]["started_ns"])
+        for task in running
+        if all(task["params"].get(key) == own[key] for key in ("config", "overrides", "force"))
+    ]
+    return goal.clone(started_ns=min([goal.started_ns, *starts]))
+
+
 def work_on(goal: JobTask, url: str | None) -> None:
     """Runs all that can run, with any others under the scheduler at `url`. Raises if any failed."""
-    scheduler = RemoteScheduler(url) if url else Scheduler(retry_delay=float("inf"))
+    scheduler = remote(url) if url else Scheduler(retry_delay=float("inf"))
     # What another worker has finished is taken on trust, as a failed video counts only for a run.
     worker = Worker(scheduler, check_complete_on_run=True, check_unfulfilled_deps=False)
     errors: list[Exception] = []
@@ -53,8 +91,7 @@ def work_on(goal: JobTask, url: str | None) -> None:
         if isinstance(error, halting):
             worker.handle_interrupt(signal.SIGUSR1, None)
 
-    logger = logging.getLogger("luigi-interface")  # it would repeat each error as a traceback
-    logger.handlers, logger.propagate = [logging.NullHandler()], False
+    quiet_luigi()
     events = luigi.Event.FAILURE, luigi.Event.BROKEN_TASK
     for event in events:
         JobTask.event_handler(event)(on_failure)

@@ -27,12 +27,12 @@ def heat(values: NDArray[np.floating]) -> Pixels:
 
 
 def feature_map(rows: Floats, times: NDArray[np.float64], duration: float) -> str:
-    """The channels that vary most. Each column shows the row that is nearest to its time."""
+    """The channels that vary most, about their means. Each column shows the nearest row in time."""
     rows = rows.reshape(len(rows), -1).astype(np.float32)
     liveliest = rows[:, np.argsort(rows.std(0))[-HEAT_CHANNELS:]]
     moments = np.linspace(0, duration, HEAT_COLUMNS)
     nearest = np.abs(np.subtract.outer(moments, times.mean(1))).argmin(1)
-    return embedded(heat(liveliest[nearest]), "png")
+    return embedded(heat(liveliest[nearest] - liveliest.mean(0)), "png")
 
 
 def flow_colours(flow: Floats) -> Pixels:

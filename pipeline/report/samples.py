@@ -89,4 +89,8 @@ def first_frames(recipe: Recipe, windows: list[Window]) -> Iterator[Any]:
     except SetupError:  # the features were made on another machine
         return
     for window in windows:
-        yield flow_colours(find_flow(window.data[:1])[0]) if find_flow else window.data[0]
+        if find_flow:  # where a slow video repeats a frame, the next pair shows more
+            pair = max(window.data, key=lambda pair: not np.array_equal(*pair))
+            yield flow_colours(find_flow([pair])[0])
+        else:
+            yield window.data[0]

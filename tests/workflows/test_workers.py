@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -96,7 +97,7 @@ def test_a_dead_workers_videos_go_to_workers_that_start_later(config, launch, ex
     work, scheduler = config.parent / "work", RemoteScheduler(luigid)
 
     def start():
-        return launch("run", config, f"--scheduler={luigid}", TEST_PAUSE="0.2")
+        return launch("run", config, f"--scheduler={luigid}", "--force=features", TEST_PAUSE="0.2")
 
     def progress():
         return [
@@ -123,6 +124,7 @@ def test_the_scheduler_listens_on_loopback_and_serves_its_page(avsd, config, lau
     }
     server.terminate()
     assert server.wait(10) == 128 + signal.SIGTERM
+    assert "no Luigi scheduler answers" in avsd("run", config, f"--scheduler={url}", status=2).err
 
 
 def test_submit_checks_before_it_queues(avsd, config):
@@ -135,8 +137,8 @@ def test_submit_checks_before_it_queues(avsd, config):
 def test_a_preempted_job_is_queued_again_and_resumes(avsd, config, monkeypatch):
     monkeypatch.setenv("PATH", PATH)
     options = ["--set=extract.features=[]", "--set=models.video.features=[]", "--until=train"]
-    options += ["--set=models.text.epochs=1500", "--set=models.text.patience=1500"]
-    output = avsd("submit", config, *options, "--sbatch=cpus-per-task=1").out
+    options += ["--set=models.text.epochs=200", "--set=models.text.patience=200"]
+    output = avsd("submit", config, *options, "--sbatch=cpus-per-task=1", "--sbatch=time=9").out
     job, log = re.search(r"job (\d+)\. Its log will be (.*)", output).groups()
     curves = config.parent / "work/checkpoints/text/events.out.tfevents.avsd"
     wait_until(lambda: curves.exists() and curves.stat().st_size > 99)
@@ -144,6 +146,7 @@ def test_a_preempted_job_is_queued_again_and_resumes(avsd, config, monkeypatch):
     wait_until(
         lambda: "PENDING" in subprocess.check_output(["scontrol", "show", "job", job], text=True)
     )
+    time.sleep(3)  # SLURM fails a job that restarts in the second that it was stopped
     subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=True)
     wait_until(lambda: "The outputs are in" in Path(log).read_text(), 300)
     assert "resuming after step" in Path(log).read_text()

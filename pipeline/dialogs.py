@@ -7,7 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 
 from pipeline.errors import InputError
 from pipeline.files import read_json
@@ -26,6 +34,11 @@ VideoId = Annotated[str, Field(min_length=1)]
 Entry = TypeVar("Entry", bound=BaseModel)
 
 
+def optional(key: str) -> Any:
+    """A "Summary" must not pass for a missing summary."""
+    return Field("", validation_alias=AliasChoices(key, key.title(), key.upper()))
+
+
 def is_undisclosed(answer: str) -> bool:
     return answer.strip().upper() == UNDISCLOSED
 
@@ -40,8 +53,8 @@ Turns = Annotated[list[Turn], Field(min_length=1, max_length=MAX_TURNS)]
 
 class Dialog(BaseModel):
     image_id: VideoId
-    caption: OptionalText = ""
-    summary: OptionalText = ""
+    caption: OptionalText = optional("caption")
+    summary: OptionalText = optional("summary")
     dialog: Turns
 
 
@@ -67,8 +80,8 @@ def entries(path: Path, content: Any, key: str, kind: type[Entry]) -> list[Entry
 
 class RawDialog(BaseModel):
     image_id: VideoId
-    script: OptionalText = ""
-    summary: OptionalText = ""
+    script: OptionalText = optional("script")
+    summary: OptionalText = optional("summary")
     data: Turns
 
     def in_dstc_form(self) -> dict[str, Any]:

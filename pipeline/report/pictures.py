@@ -32,7 +32,8 @@ def feature_map(rows: Floats, times: NDArray[np.float64], duration: float) -> st
     liveliest = rows[:, np.argsort(rows.std(0))[-HEAT_CHANNELS:]]
     moments = np.linspace(0, duration, HEAT_COLUMNS)
     nearest = np.abs(np.subtract.outer(moments, times.mean(1))).argmin(1)
-    return embedded(heat(liveliest[nearest] - liveliest.mean(0)), "png")
+    means = liveliest.mean(0) if len(rows) > 1 else 0
+    return embedded(heat(liveliest[nearest] - means), "png")
 
 
 def flow_colours(flow: Floats) -> Pixels:

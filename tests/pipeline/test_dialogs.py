@@ -87,10 +87,10 @@ def test_a_file_from_windows_has_the_same_identity(tmp_path, encoding):
     assert identity_of(read_dialogs(resaved)) == clean
 
 
-def test_decomposed_accents_and_null_texts_have_the_same_identity(tmp_path):
+def test_decomposed_accents_capitals_and_null_texts_have_the_same_identity(tmp_path):
     clean = identity_of(read_dialogs(saved(tmp_path, DIALOGS)))
     path = saved(tmp_path, [DIALOGS[0], DIALOGS[1] | {"summary": None}])
-    path.write_text(unicodedata.normalize("NFD", path.read_text()))
+    path.write_text(unicodedata.normalize("NFD", path.read_text()).replace("caption", "Caption"))
     assert identity_of(read_dialogs(path)) == clean
 
 

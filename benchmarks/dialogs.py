@@ -21,7 +21,7 @@ from pipeline.job import WEIGHTS_FILE, Job
 from pipeline.model_stages import examples, located
 
 TRAIN_DIALOGS, VALID_DIALOGS, TEST_DIALOGS = 7659, 1787, 1710
-TRAINED_DIALOGS, ANSWERED_DIALOGS, PLAIN_STEPS = 160, 256, 4
+TRAINED_DIALOGS, ANSWERED_DIALOGS, PLAIN_STEPS = 320, 256, 4
 
 
 def planning(dialogs: Sequence[Dialog], videos: int, scratch: Path) -> Iterator[Timing]:

@@ -1,6 +1,5 @@
 """Times a function or a whole `avsd` process."""
 
-import os
 import subprocess
 import sys
 import time
@@ -8,6 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+# A child starts with its parent's peak memory, so a small process stands between it and this one.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 AVSD = Path(sys.executable).with_name("avsd")
 
 
@@ -33,10 +38,8 @@ def time_call(what: str, count: float, unit: str, call: Callable[[], object]) ->
 def time_avsd(what: str, count: float, unit: str, *arguments: object) -> Timing:
     """From its start to its exit."""
     started = time.perf_counter()
-    command = [str(each) for each in (AVSD, *arguments)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        said = process.stderr.read().decode() if process.stderr else ""
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(said)
-    return Timing(what, count, unit, time.perf_counter() - started, 1024 * usage.ru_maxrss)
+    command = [sys.executable, "-Sc", LAUNCHER, *map(str, (AVSD, *arguments))]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return Timing(what, count, unit, time.perf_counter() - started, int(done.stdout))

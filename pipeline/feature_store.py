@@ -55,8 +55,15 @@ class RowsOnDisk(NamedTuple):
 
     def read(self) -> NDArray[Any]:
         """[rows, width]"""
-        values = np.fromfile(self.shard, self.dtype, self.rows * self.width, offset=self.offset)
-        return values.reshape(self.rows, self.width)
+        values = np.empty((self.rows, self.width), self.dtype)
+        with io.FileIO(self.shard) as file:
+            file.seek(self.offset)
+            unfilled = values.data.cast("B")
+            while unfilled and (count := file.readinto(unfilled)):
+                unfilled = unfilled[count:]
+        if unfilled:
+            raise StageError(f"{self.shard} is cut short. Run the job again.")
+        return values
 
 
 @cache

@@ -45,10 +45,14 @@ def refine(pairs: Tensor, flow: Tensor) -> Tensor:
         u = state[:, :2]
         warped, slope = warp(target, u).split([1, 2], 1)
         # rho(u) = residual + slope · u is the brightness error, linear around this u.
-        residual = warped - first - (slope * u).sum(1, keepdim=True)
-        scale = -1 / (slope.square().sum(1, keepdim=True) + 1e-12)
+        residual = warped - first - dot(slope, u)
+        scale = -1 / (dot(slope, slope) + 1e-12)
         minimise(state, torch.cat([slope, slope * scale, residual * scale], 1))
     return state[:, :2]
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a[:, :1] * b[:, :1]).addcmul_(a[:, 1:], b[:, 1:])
 
 
 def warp(images: Tensor, flow: Tensor) -> Tensor:
@@ -120,17 +124,22 @@ class Solver:
         for after, before, gradient in self.forward:
             torch.sub(after, before, out=gradient)
         self.row_ends.zero_()
+        self.p.add_(self.gradient, alpha=TAU)
         norm = torch.mul(self.gradient_x, self.gradient_x, out=self.change)
-        norm.addcmul_(self.gradient_y, self.gradient_y).sqrt_()
-        torch.add(self.one, norm, alpha=TAU / THETA, out=norm)
-        self.p.add_(self.gradient, alpha=TAU).div_(norm[:, None])
+        norm.addcmul_(self.gradient_y, self.gradient_y).rsqrt_()  # quicker than a square root
+        self.p.div_(torch.addcdiv(self.one, self.one, norm, value=TAU / THETA, out=norm)[:, None])
         return squared_change
 
 
-def sort_five(planes: Iterable[Tensor]) -> list[Tensor]:
-    ranked = list(planes)
-    for i, j in SORT_FIVE:
-        ranked[i], ranked[j] = ranked[i].minimum(ranked[j]), ranked[i].maximum(ranked[j])
+def sort_five(planes: Iterable[Tensor], ranks: Iterable[int] = range(5)) -> list[Tensor]:
+    """Only the given ranks come out right: steps that do not lead to them are left out."""
+    ranked, needed, steps = list(planes), set(ranks), []
+    for i, j in reversed(SORT_FIVE):
+        steps.append((i, j, i in needed, j in needed))
+        needed |= {i, j} if needed & {i, j} else set()
+    for i, j, needs_low, needs_high in reversed(steps):
+        a, b = ranked[i], ranked[j]
+        ranked[i], ranked[j] = a.minimum(b) if needs_low else a, a.maximum(b) if needs_high else b
     return ranked
 
 
@@ -143,8 +152,11 @@ def median_filter(flow: Tensor) -> Tensor:
     steps = (flow * MEDIAN_STEPS_PER_PIXEL).round_().clamp_(-(2**15), 2**15 - 1)
     edged = pad(steps, (2, 2, 2, 2), mode="replicate").short()
     columns = sort_five(edged[..., y : y + height, :] for y in range(5))
-    patch = [sort_five(rank[..., x : x + width] for x in range(5)) for rank in columns]
+    patch = [
+        sort_five((rank[..., x : x + width] for x in range(5)), range(3 - y, 6 - y))
+        for y, rank in enumerate(columns)
+    ]
     low = reduce(torch.maximum, (patch[y][3 - y] for y in range(4)))
-    middle = sort_five(patch[y][4 - y] for y in range(5))[2]
+    middle = sort_five((patch[y][4 - y] for y in range(5)), [2])[2]
     high = reduce(torch.minimum, (patch[y][5 - y] for y in range(1, 5)))
     return middle.clamp(low.minimum(high), low.maximum(high)) / MEDIAN_STEPS_PER_PIXEL

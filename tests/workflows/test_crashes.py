@@ -39,7 +39,7 @@ def finished(work):
     }
 
 
-def test_a_kill_at_any_moment_loses_and_damages_nothing(avsd, config, launch, expected):
+def test_a_kill_at_any_moment_loses_and_damages_nothing(avsd, config, launch, expected, capsys):
     rng, work, hit = random.Random(0), config.parent / "work", Counter()
     while hit.total() < int(os.environ.get("AVSD_KILLS", 5)):
         before = finished(work)
@@ -58,7 +58,8 @@ def test_a_kill_at_any_moment_loses_and_damages_nothing(avsd, config, launch, ex
             assert outputs(work) == expected
             assert len(stored_videos(work)) == 10
             shutil.rmtree(work)
-    print("kills by stage:", dict(hit))
+    with capsys.disabled():
+        print("kills by stage:", dict(hit))
     avsd("run", config)
     assert outputs(work) == expected
 

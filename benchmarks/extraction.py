@@ -17,6 +17,7 @@ import torch
 from benchmarks import plain
 from benchmarks.timing import Timing, time_avsd, time_call
 from extractors.decoder_pool import DecoderPool, Job, Sampled, decode
+from extractors.decoding import Video
 from extractors.recipes import RECIPES, FlowRecipe
 from extractors.runtime import Hardware, load_engine
 from pipeline.cores import available_cores
@@ -83,8 +84,8 @@ def parts(videos: list[Path]) -> Iterator[Timing]:
 
 
 def plain_way(videos: list[Path]) -> Iterator[Timing]:
-    video = min(videos, key=lambda path: path.stat().st_size)
-    for name in FEATURES:
+    video = min(videos, key=lambda path: (not Video(path).has_audio, path.stat().st_size))
+    for name in FEATURES if Video(video).has_audio else FEATURES[:2]:
         extract = plain.extractor(RECIPES[name](weights="untrained"))
         yield time_call(
             f"{name}, plain, 1 video", len(extract(video)), "rows", partial(extract, video)

@@ -169,7 +169,8 @@ class Job:
     def scores(self, model: str, test: str) -> Artifact:
         if runs := self.config.repeats.get(model):
             each = {f"the scores of {run}": self.scores(run, test) for run in runs}
-            return self._artifact("score", f"{model}/{test}", inputs=each)
+            lone_answers = (f"results/{model}/{test}.json",)  # from before it had several seeds
+            return self._artifact("score", f"{model}/{test}", inputs=each, outdates=lone_answers)
         references = self.splits.references(test)
         protocol = self.config.tests[test].protocol or references.protocol
         complete = self._artifact(

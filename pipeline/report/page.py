@@ -13,7 +13,7 @@ from pipeline.config import Config
 from pipeline.failures import FailureLog
 from pipeline.files import read_json
 from pipeline.identity import FileDigests
-from pipeline.job import SAMPLES_FILE, SCORES_FILE, TRAINING_FILE
+from pipeline.job import SAMPLES_FILE, SCORES_FILE, TRAINING_FILE, views_of
 from pipeline.names import METRICS
 from pipeline.report.features import Indexed, read_index
 
@@ -35,7 +35,11 @@ def shown_outputs(workdir: Path, names: Collection[str] | None) -> Outputs:
     outputs: Outputs = {stage: {} for stage in STAGE_VERSIONS}
     for stage, name, _, record in latest_records(workdir):
         folder = workdir / "store" / stage / record.get("key", "?")
-        if folder.is_dir() and (names is None or stage == "tokens" or name in names):
+        views = (
+            workdir / view for view in views_of(stage, name).values()
+        )  # outdated ones are gone
+        is_shown = folder.is_dir() and all(view.exists() for view in views)
+        if is_shown and (names is None or stage == "tokens" or name in names):
             outputs[stage][name] = Output(folder, record["seconds"])
     return outputs
 
@@ -47,7 +51,7 @@ def render(workdir: Path, config: Config | None = None) -> str:
     if config:
         paths = {n: p for n, p in paths.items() if n in config.recipes or n in config.imports}
         models = *config.models, *config.published
-        names = {*models, *(f"{model}/{test}" for model in models for test in config.tests)}
+        names = {*config.models, *(f"{m}/{test}" for m in models for test in config.tests)}
     indexes = {name: read_index(path) for name, path in paths.items()}
     outputs = shown_outputs(workdir, names)
     videos = {
@@ -83,15 +87,9 @@ def render(workdir: Path, config: Config | None = None) -> str:
 def score_rows(outputs: Outputs, config: Config | None) -> Iterator[dict[str, Any]]:
     for name in sorted(outputs["score"], key=lambda name: name.split("/")[::-1]):
         model, test = name.split("/")
-        output = outputs["score"][name]
-        if (output.folder.parents[2] / "results" / f"{name}.scores.json").exists():  # not outdated
-            published = config.published.get(model, {}).get(test) if config else None
-            yield {
-                "model": model,
-                "test": test,
-                "ours": output.read(SCORES_FILE),
-                "paper": published,
-            }
+        published = config.published.get(model, {}).get(test) if config else None
+        ours = outputs["score"][name].read(SCORES_FILE)
+        yield {"model": model, "test": test, "ours": ours, "paper": published}
 
 
 def stage_rows(
@@ -123,13 +121,8 @@ def stage_rows(
 def answer_tables(outputs: Outputs) -> Iterator[tuple[str, list[tuple[dict[str, Any], list[str]]]]]:
     for name, output in outputs["generate"].items():
         dialogs, scored = output.read(SAMPLES_FILE)["dialogs"], outputs["score"].get(name)
-        is_scored = (
-            scored and (output.folder.parents[2] / "results" / f"{name}.scores.json").exists()
-        )
-        wanted = (
-            scored.read(SAMPLES_FILE)["references"] if scored and is_scored else [[]] * len(dialogs)
-        )
-        yield name, list(zip(dialogs, wanted, strict=False))
+        wanted = scored.read(SAMPLES_FILE).get("references") if scored else None
+        yield name, list(zip(dialogs, wanted or [[]] * len(dialogs), strict=False))
 
 
 def histogram(values: list[float]) -> dict[str, Any]:

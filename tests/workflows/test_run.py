@@ -114,9 +114,9 @@ CHANGES = {
 def test_a_change_redoes_only_what_depends_on_it(avsd, config, options, edit, expected):
     work = config.parent / "work"
     avsd("run", config)
-    before = snapshot(work)
     if edit:
         edit(config.parent)
+    before = snapshot(work)
     planned = {step["stage"] for step in avsd("plan", config, "--json", *options).json}
     avsd("run", config, *options)
     assert built(work, before) == expected

@@ -27,6 +27,7 @@ def test_seeds_give_a_mean_and_a_spread_and_each_is_trained_once(avsd, config):
     assert mean["Bleu_1"] == pytest.approx(statistics.mean(each))
     assert mean["spread"]["Bleu_1"] == pytest.approx(statistics.stdev(each))
     assert len(set(each)) > 1
+    assert not (config.parent / "work/results/text/final.json").exists()
 
 
 def test_an_ensemble_trains_nothing_and_follows_its_members(avsd, config):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.files import partial_path, read_json, replacing, sync, write_json
+from pipeline.files import copy_file, partial_path, read_json, sync, write_json
 from pipeline.identity import FileDigests, key_of, sha256
 from pipeline.locks import locked
 
@@ -115,8 +115,7 @@ class Artifact:
                 for name in self.outdates:
                     (self.workdir / name).unlink(missing_ok=True)
             for stored, view in self._copies():
-                with replacing(view) as partial:
-                    shutil.copyfile(stored, partial)  # a link would let an edit reach the store
+                copy_file(stored, view)  # a link would let an edit reach the store
 
     def _store(self, build: Callable[[Path], None]) -> None:
         partial, started = partial_path(self.folder), time.monotonic()

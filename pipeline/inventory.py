@@ -17,6 +17,10 @@ from pipeline.identity import FileDigests, key_of
 NPY = frozenset({"npy"})
 
 
+def digests_by_id(files: dict[str, VideoFile]) -> dict[str, str]:
+    return {file.id: file.digest for file in files.values()}
+
+
 class Inventory:
     def __init__(
         self,
@@ -58,7 +62,7 @@ class Inventory:
     def listed(self) -> dict[str, str]:
         """What the indexes should show. A config states its corpus; `avsd extract` adds to it."""
         earlier = {} if self.config.source else read_video_list(self.list_path)
-        return earlier | {video.id: video.digest for video in self.videos.values()}
+        return earlier | digests_by_id(self.videos)
 
     def scan_reason(self) -> str | None:
         before, after = read_record(self.list_path).get("videos", {}), self.listed()
@@ -148,10 +152,10 @@ class Inventory:
     def to_show(self, name: str) -> dict[str, str]:
         if name in self.config.recipes:
             return self.listed()
-        return {file.id: file.digest for file in self.sources[name].values()}
+        return digests_by_id(self.sources[name])
 
     def _identity_of_sources(self, name: str) -> str:
-        return key_of({file.id: file.digest for file in self.sources[name].values()})
+        return key_of(digests_by_id(self.sources[name]))
 
     def is_settled(self, name: str) -> bool:
         """Whether the index shows these settings, for every video but those that failed."""

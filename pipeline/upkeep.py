@@ -41,9 +41,7 @@ def verify(workdir: Path) -> Verified:
 def unused(jobs: Sequence[Job]) -> list[Path]:
     """In the order to delete them: views go before the data that they show."""
     workdir = jobs[0].config.workdir
-    if other := [
-        job.config.source for job in jobs if job.config.workdir.resolve() != workdir.resolve()
-    ]:
+    if other := [job.config.source for job in jobs if job.config.workdir != workdir]:
         raise InputError(f"{other[0]} has another work folder than {jobs[0].config.source}")
     artifacts = [artifact for job in jobs for artifact in job.artifacts()]
     names = {(each.stage, each.name) for each in artifacts}

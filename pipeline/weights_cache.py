@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from extractors.errors import WeightsError
 from extractors.weights.published import Published
-from pipeline.files import read_json, replacing, write_json
+from pipeline.files import copy_file, read_json, write_json
 from pipeline.identity import sha256
 from pipeline.locks import locked
 from pipeline.progress import Bar, say
@@ -42,8 +41,7 @@ def keep(name: str, file: Path, origin: str) -> Cached:
     """The note is written last, and an earlier file stays for whoever is still using it."""
     digest = sha256(file) or ""
     cached = Cached(weights_folder() / f"{name}-{digest[:12]}{file.suffix}", digest, origin)
-    with replacing(cached.path) as partial:
-        shutil.copyfile(file, partial)
+    copy_file(file, cached.path)
     note = {"file": cached.path.name, "sha256": digest, "origin": origin}
     write_json(weights_folder() / f"{name}.json", note)
     return cached
@@ -136,6 +134,5 @@ def import_weights(source: str, target: Path | None) -> tuple[str, Path]:
             return name, keep(name, file, f"imported from {shown}").path
         if target.exists():
             raise WeightsError(f"{target} exists already")
-        with replacing(target) as partial:
-            shutil.copyfile(file, partial)
+        copy_file(file, target)
         return name, target

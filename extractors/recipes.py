@@ -196,7 +196,7 @@ class FlowRecipe(I3DRecipe):
         return PairSampler(self)
 
     def front_end(self, device: device) -> Callable[[Any], Floats]:
-        from extractors.flow.clips import FlowFinder
+        from extractors.flow.finder import FlowFinder
 
         return FlowFinder(self, device)
 

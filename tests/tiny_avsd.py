@@ -1,6 +1,7 @@
 """`avsd` with the tests' cheap extractors, saving at every chance.
 
-TEST_KILL="N,SECONDS" kills it that long after its Nth operation on a file in the work folder.
+TEST_KILL="N,SECONDS" kills it that long after its Nth operation on a file in the work folder,
+and prints the name of each task as it starts.
 TEST_PAUSE=SECONDS slows down every shard.
 """
 
@@ -11,9 +12,12 @@ import sys
 import threading
 import time
 
+import luigi
+
 from extractors.recipes import RECIPES
 from pipeline import extraction, feature_store, progress, training
 from tests.tiny import TinyAudioRecipe, TinyRecipe
+from workflows.base import JobTask
 from workflows.cli import main
 
 RECIPES.update({recipe.extractor: recipe for recipe in (TinyRecipe, TinyAudioRecipe)})
@@ -36,6 +40,7 @@ def kill_at(number, seconds):
             threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGKILL]).start()
 
     sys.addaudithook(watch)
+    JobTask.event_handler(luigi.Event.START)(lambda task: print("@", task.task_family, flush=True))
 
 
 feature_store.write_bytes = write_slowly

@@ -1,27 +1,17 @@
 """Clips of flow. A decoder sends pairs of frames, and the network's device finds their flow."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import groupby
+from collections.abc import Iterator
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from extractors.batch_limit import BatchLimit
-from extractors.clips import Clips, NormalizePixels, centre, resize, resized
-from extractors.flow.raft import raft, raft_network
-from extractors.flow.tvl1 import tvl1
+from extractors.clips import Clips, NormalizePixels, resize, resized
 from extractors.media import Floats, Picture, Pixels
 from extractors.recipes import FlowRecipe
 from extractors.time_grid import Grid, Tick
-from extractors.weights.loading import load_network
-from extractors.weights.published import RAFT
 
 MAX_FLOW_PIXELS = 20
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-# On a CPU more pairs than this fall out of the cache, and fewer leave Python too much to do.
-PAIRS_AT_ONCE = {"cpu": 2, "cuda": 16}
 
 Pair = tuple[Pixels, Pixels]
 
@@ -80,35 +70,3 @@ class PairSampler(Clips[Pair]):
 
     def input_layer(self) -> nn.Module:
         return NormalizePixels((0.0, 0.0), 1 / MAX_FLOW_PIXELS)
-
-
-class FlowFinder:
-    def __init__(self, recipe: FlowRecipe, device: torch.device) -> None:
-        self._recipe, self._device = recipe, device
-        self._limit = BatchLimit(PAIRS_AT_ONCE[device.type])
-        self._method: Callable[[Tensor], Tensor] = tvl1
-        if recipe.flow == "raft":
-            network = load_network(raft_network, RAFT.name, recipe.raft_weights)
-            self._method = partial(raft, network.to(device))
-        elif recipe.flow == "dis":
-            from extractors.flow.dis import dis
-
-            self._method = dis
-
-    @torch.inference_mode()
-    def __call__(self, pairs: Sequence[Pair]) -> Floats:
-        """[pairs, crop, crop, 2], clipped."""
-        flows = np.zeros((len(pairs), self._recipe.crop, self._recipe.crop, 2), np.float32)
-        # Nothing moves where a slow video repeats a frame, or where the picture's size changes.
-        moving = [i for i, (a, b) in enumerate(pairs) if a.shape == b.shape and (a != b).any()]
-
-        def fill(parts: list[list[int]]) -> None:
-            for part in parts:
-                frames = torch.from_numpy(np.array([pairs[i] for i in part])).to(self._device)
-                rows, columns = centre(frames.shape[2:4], self._recipe)
-                found = self._method(frames)[..., rows, columns]
-                flows[part] = found.permute(0, 2, 3, 1).cpu().numpy()
-
-        for _, alike in groupby(moving, lambda i: pairs[i][0].shape):
-            self._limit.run(fill, list(alike))
-        return flows.clip(-MAX_FLOW_PIXELS, MAX_FLOW_PIXELS, out=flows)

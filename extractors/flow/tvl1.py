@@ -5,18 +5,19 @@ The constants and the median filter are those of OpenCV's DualTVL1, the usual so
 network's input. Flow has x first, then y, in pixels.
 """
 
-from collections.abc import Iterable
-from functools import reduce
-
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate, pad
 
-TAU, LAMBDA, THETA, EPSILON = 0.25, 0.15, 0.3, 0.01
+from extractors.flow.median import median_filter
+from extractors.flow.pixelwise import Pixelwise, moved, pixels
+
+# A Python float would make a compiled formula work in double precision.
+ONE, TAU, LAMBDA, THETA = np.array([1, 0.25, 0.15, 0.3], np.float32)
+EPSILON = 0.01
 SCALES, SCALE_STEP, WARPS = 5, 0.8, 5
 MAX_ITERATIONS, ITERATIONS_PER_MEDIAN = 300, 30
-MEDIAN_STEPS_PER_PIXEL = 256
-SORT_FIVE = (0, 1), (3, 4), (2, 4), (2, 3), (0, 3), (0, 2), (1, 4), (1, 3), (1, 2)
 
 
 def tvl1(pairs: Tensor) -> Tensor:
@@ -40,15 +41,15 @@ def refine(pairs: Tensor, flow: Tensor) -> Tensor:
     slope_x = (edged[..., 1:-1, 2:] - edged[..., 1:-1, :-2]) / 2
     slope_y = (edged[..., 2:, 1:-1] - edged[..., :-2, 1:-1]) / 2
     target = torch.cat([second, slope_x, slope_y], 1)
-    state = pad(flow, (0, 0, 0, 0, 0, 4))  # [B, 6, H, W]: u, then θp along x and along y
+    state = flow.new_zeros(3, 2, *first[:, 0].shape)  # u, then θp along x and along y
+    u = state[0].transpose(0, 1).copy_(flow)  # [B, 2, H, W]
     for _ in range(WARPS):
-        u = state[:, :2]
         warped, slope = warp(target, u).split([1, 2], 1)
         # rho(u) = residual + slope · u is the brightness error, linear around this u.
         residual = warped - first - dot(slope, u)
-        scale = -1 / (dot(slope, slope) + 1e-12)
-        minimise(state, torch.cat([slope, slope * scale, residual * scale], 1))
-    return state[:, :2]
+        data = torch.cat([slope, residual, dot(slope, slope) + 1e-12], 1)
+        minimise(state, data.transpose(0, 1))
+    return u
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -59,104 +60,71 @@ def warp(images: Tensor, flow: Tensor) -> Tensor:
     height, width = flow.shape[2:]
     x = (flow[:, 0] + torch.arange(0.5, width, device=flow.device)) * (2 / width)
     y = (flow[:, 1] + torch.arange(0.5, height, device=flow.device)[:, None]) * (2 / height)
-    return grid_sample(images, torch.stack([x, y], -1) - 1, "bicubic", align_corners=False)
+    grid = torch.stack([x, y], 1).sub_(1).permute(0, 2, 3, 1)
+    return grid_sample(images, grid, "bicubic", align_corners=False)
 
 
 def minimise(state: Tensor, data: Tensor) -> None:
     """Iterates on `state` in place. A pair leaves the batch once its flow has settled."""
-    settled_below = EPSILON**2 * state[0, 0].numel()
-    active = list(range(len(state)))
-    solver = Solver(state, data)
+    settled_below = EPSILON**2 * data[0, 0].numel()
+    active, solver = list(range(data.shape[1])), Solver(state, data)
     for iteration in range(MAX_ITERATIONS):
         if iteration % ITERATIONS_PER_MEDIAN == 0:
-            solver.state[:, :2] = median_filter(solver.state[:, :2])
-        moving = [i for i, change in enumerate(solver.step().tolist()) if change > settled_below]
-        if not moving:
-            break
-        if len(moving) < len(active):
-            if solver.state is not state:
-                state[active] = solver.state
-            active = [active[i] for i in moving]
-            solver = Solver(solver.state[moving], solver.data[moving])
-    if solver.state is not state:
-        state[active] = solver.state
+            solver.state[0] = median_filter(solver.state[0])
+        changes = zip(active, solver.step().tolist(), strict=True)
+        moving = [pair for pair, change in changes if change > settled_below]
+        if moving != active or iteration == MAX_ITERATIONS - 1:
+            for place, pair in enumerate(active):
+                state[:, :, pair] = solver.state[:, :, place]
+            if not moving:
+                return
+            active, solver = moving, Solver(state[:, :, moving], data[:, moving])
 
 
 class Solver:
-    """The fixed-point iteration. It runs thousands of times a second, so it works in place."""
+    """Lays a state [3, 2, B, H, W] and its data [4, B, H, W] out flat, for `iterate`."""
 
     def __init__(self, state: Tensor, data: Tensor) -> None:
-        self.state, self.data = state, data
-        count, _, height, width = state.shape
-        planes = state.new_zeros(count, 7, height, width)
-        # In flat planes a neighbour is one offset away. That wraps around at the end of a row,
-        # where the gradient, and so p, is kept at zero.
-        self.u, self.p = state.flatten(2).split([2, 4], 1)
-        self.slope, self.scaled_slope, self.scaled_residual = data.flatten(2).split([2, 2, 1], 1)
-        self.pull, self.change, self.gradient = planes.flatten(2).split([1, 2, 4], 1)
-        self.row_ends = planes[:, 3:5, :, -1]
-        self.p_x, self.p_y = self.p.split(2, 1)
-        self.gradient_x, self.gradient_y = self.gradient.split(2, 1)
-        self.p, self.gradient = (each.unflatten(1, (2, 2)) for each in (self.p, self.gradient))
-        self.terms = list(zip(self.scaled_slope.split(1, 1), self.u.split(1, 1), strict=True))
-        self.backward = [
-            (self.change[..., offset:], p[..., :-offset])
-            for offset, p in ((1, self.p_x), (width, self.p_y))
-        ]
-        self.forward = [
-            (self.u[..., offset:], self.u[..., :-offset], gradient[..., :-offset])
-            for offset, gradient in ((1, self.gradient_x), (width, self.gradient_y))
-        ]
-        self.one = state.new_ones(())
+        _, count, _, self._width = data.shape
+        self._flat = pad(state.flatten(1), (self._width, self._width))
+        self.state = self._flat[:, self._width : -self._width].view(state.shape)
+        self._data = data.flatten(1).contiguous()
+        self._changes = data.new_empty(count, data[0, 0].numel())
+        inside = state.new_ones(state[1:].shape, dtype=torch.bool)
+        inside[0, ..., -1] = inside[1, ..., -1, :] = False
+        self._inside = inside.flatten(1)
 
     def step(self) -> Tensor:
         """The squared change of each pair's flow, [B]."""
-        # v = TH(u). The three cases of the thresholding are one clamp of -rho(u) / |slope|².
-        torch.addcmul(self.scaled_residual, *self.terms[0], out=self.pull)
-        self.pull.addcmul_(*self.terms[1]).clamp_(-LAMBDA * THETA, LAMBDA * THETA)
-        # u = v + θ div p
-        torch.addcmul(self.p_x, self.pull, self.slope, out=self.change).add_(self.p_y)
-        for change, p_before in self.backward:
-            change.sub_(p_before)
-        self.u.add_(self.change)
-        squared_change = self.change.square_().sum((1, 2))
-        # p = (p + τ/θ ∇u) / (1 + τ/θ |∇u|)
-        for after, before, gradient in self.forward:
-            torch.sub(after, before, out=gradient)
-        self.row_ends.zero_()
-        self.p.add_(self.gradient, alpha=TAU)
-        norm = torch.mul(self.gradient_x, self.gradient_x, out=self.change)
-        norm.addcmul_(self.gradient_y, self.gradient_y).rsqrt_()  # quicker than a square root
-        self.p.div_(torch.addcdiv(self.one, self.one, norm, value=TAU / THETA, out=norm)[:, None])
-        return squared_change
+        iterate(self._flat, self._data, self._inside, self._changes.view(-1), self._width)
+        return self._changes.sum(1)
 
 
-def sort_five(planes: Iterable[Tensor], ranks: Iterable[int] = range(5)) -> list[Tensor]:
-    """Only the given ranks come out right: steps that do not lead to them are left out."""
-    ranked, needed, steps = list(planes), set(ranks), []
-    for i, j in reversed(SORT_FIVE):
-        steps.append((i, j, i in needed, j in needed))
-        needed |= {i, j} if needed & {i, j} else set()
-    for i, j, needs_low, needs_high in reversed(steps):
-        a, b = ranked[i], ranked[j]
-        ranked[i], ranked[j] = a.minimum(b) if needs_low else a, a.maximum(b) if needs_high else b
-    return ranked
+@Pixelwise
+def iterate(state: Tensor, data: Tensor, inside: Tensor, changes: Tensor, width: int) -> None:
+    """In flat planes a neighbour is one offset away, and the state has a row of zeros at each end.
 
-
-def median_filter(flow: Tensor) -> Tensor:
-    """The median of each 5x5 patch, by minima and maxima, which are quickest on 16-bit integers.
-
-    Once a patch's columns and then its rows are sorted, its median is on three diagonals.
+    Offsets wrap around at a picture's edges, where the gradient, and so p, is kept at zero.
     """
-    height, width = flow.shape[2:]
-    steps = (flow * MEDIAN_STEPS_PER_PIXEL).round_().clamp_(-(2**15), 2**15 - 1)
-    edged = pad(steps, (2, 2, 2, 2), mode="replicate").short()
-    columns = sort_five(edged[..., y : y + height, :] for y in range(5))
-    patch = [
-        sort_five((rank[..., x : x + width] for x in range(5)), range(3 - y, 6 - y))
-        for y, rank in enumerate(columns)
-    ]
-    low = reduce(torch.maximum, (patch[y][3 - y] for y in range(4)))
-    middle = sort_five((patch[y][4 - y] for y in range(5)), [2])[2]
-    high = reduce(torch.minimum, (patch[y][5 - y] for y in range(1, 5)))
-    return middle.clamp(low.minimum(high), low.maximum(high)) / MEDIAN_STEPS_PER_PIXEL
+    u, p_x, p_y = state[0], state[1], state[2]
+    slope_x, slope_y, residual, squared_slope = data[0], data[1], data[2], data[3]
+    has_right, has_below, count = inside[0], inside[1], len(changes)
+    for i in pixels(0, count):
+        x, y = moved(i, width), moved(i, width + count)  # the two parts of this pixel's flow
+        # v = TH(u). The three cases of the thresholding are one clamp of rho(u) / |slope|².
+        rho = residual[i] + slope_x[i] * u[x] + slope_y[i] * u[y]
+        pull = torch.clamp(rho / squared_slope[i], -LAMBDA * THETA, LAMBDA * THETA)
+        # u = v + θ div p
+        dx = p_x[x] - p_x[moved(x, -1)] + p_y[x] - p_y[moved(x, -width)] - pull * slope_x[i]
+        dy = p_x[y] - p_x[moved(y, -1)] + p_y[y] - p_y[moved(y, -width)] - pull * slope_y[i]
+        u[x] += dx
+        u[y] += dy
+        changes[i] = dx * dx + dy * dy
+    for i in pixels(0, 2 * count):
+        # p = (p + τ/θ ∇u) / (1 + τ/θ |∇u|)
+        at = moved(i, width)
+        gradient_x = (u[moved(at, 1)] - u[at]) * has_right[i]
+        gradient_y = (u[moved(at, width)] - u[at]) * has_below[i]
+        shrink = ONE / (torch.hypot(gradient_x, gradient_y) * (TAU / THETA) + ONE)
+        p_x[at] = (p_x[at] + gradient_x * TAU) * shrink
+        p_y[at] = (p_y[at] + gradient_y * TAU) * shrink

@@ -9,9 +9,12 @@ from torch.nn.functional import pad
 from extractors.decoder_pool import Job
 from extractors.decoding import Video
 from extractors.extraction import Extractor
-from extractors.flow.clips import FlowFinder, PairSampler
+from extractors.flow.clips import PairSampler
+from extractors.flow.finder import FlowFinder
+from extractors.flow.median import median_filter
+from extractors.flow.pixelwise import Pixelwise
 from extractors.flow.raft import raft_network
-from extractors.flow.tvl1 import median_filter, tvl1
+from extractors.flow.tvl1 import tvl1
 from extractors.recipes import FlowRecipe
 from extractors.runtime import Hardware
 from extractors.weights.loading import load_network
@@ -74,6 +77,16 @@ def test_a_pair_does_not_depend_on_its_batch():
     seconds = [shifted(first, right, 0) for right in (0, 4, 0.2, 2)] + [255 - first]
     pairs = torch.from_numpy(np.array([(first, second) for second in seconds]))
     assert torch.equal(tvl1(pairs), torch.cat([tvl1(pair[None]) for pair in pairs]))
+
+
+def test_the_formulas_give_the_same_flow_on_whole_tensors_as_compiled(monkeypatch):
+    first = texture(48, 60)[..., 0].copy()
+    pairs = torch.from_numpy(np.array([(first, shifted(first, step, -1)) for step in (0.3, 3)]))
+    compiled = tvl1(pairs)
+    monkeypatch.setattr(Pixelwise, "__call__", lambda self, *given: self.formula(*given))
+    # Rounded as the compiled one is: the iterations would magnify a difference in the last bit.
+    monkeypatch.setattr(torch, "hypot", lambda x, y: torch.tensor(np.sqrt((x * x + y * y).numpy())))
+    assert torch.equal(tvl1(pairs), compiled)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -43,23 +44,21 @@ def test_a_kill_at_any_moment_loses_and_damages_nothing(avsd, config, launch, ex
     rng, work, hit = random.Random(0), config.parent / "work", Counter()
     while hit.total() < int(os.environ.get("AVSD_KILLS", 5)):
         before = finished(work)
-        process = launch(
-            "run", config, TEST_KILL=f"{rng.randrange(FILE_OPERATIONS // 2)},{rng.expovariate(200)}"
-        )
+        moment = f"{rng.randrange(FILE_OPERATIONS // 4)},{rng.expovariate(1000)}"
+        process = launch("run", config, TEST_KILL=moment)
         assert process.wait() in (0, -signal.SIGKILL), process.log.read_text()
         wait_until(lambda process=process: not survivors(process), 20)
         assert before <= finished(work)
         assert outputs(work).items() <= expected.items()
         avsd("verify", work)
-        left = avsd("plan", config, "--json").json
         if process.returncode:
-            hit[left[0]["stage"] if left else "done"] += 1
-        if not left:
+            hit[["planning", *re.findall(r"@ (\w+)", process.log.read_text())][-1]] += 1
+        if not avsd("plan", config, "--json").json:
             assert outputs(work) == expected
             assert len(stored_videos(work)) == 10
             shutil.rmtree(work)
     with capsys.disabled():
-        print("kills by stage:", dict(hit))
+        print("kills by task:", dict(hit))
     avsd("run", config)
     assert outputs(work) == expected
 

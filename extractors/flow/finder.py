@@ -1,0 +1,53 @@
+"""Finds the flow of a window's pairs, by the recipe's method."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from extractors.batch_limit import BatchLimit
+from extractors.clips import centre
+from extractors.flow.clips import MAX_FLOW_PIXELS, Pair
+from extractors.flow.raft import raft, raft_network
+from extractors.flow.tvl1 import tvl1
+from extractors.media import Floats
+from extractors.recipes import FlowRecipe
+from extractors.weights.loading import load_network
+from extractors.weights.published import RAFT
+
+PAIRS_AT_ONCE = {"cpu": 1, "cuda": 16}  # one pair's planes already fill a core's cache
+
+
+class FlowFinder:
+    def __init__(self, recipe: FlowRecipe, device: torch.device) -> None:
+        self._recipe, self._device = recipe, device
+        self._limit = BatchLimit(PAIRS_AT_ONCE[device.type])
+        self._method: Callable[[Tensor], Tensor] = tvl1
+        if recipe.flow == "raft":
+            network = load_network(raft_network, RAFT.name, recipe.raft_weights)
+            self._method = partial(raft, network.to(device))
+        elif recipe.flow == "dis":
+            from extractors.flow.dis import dis
+
+            self._method = dis
+
+    @torch.inference_mode()
+    def __call__(self, pairs: Sequence[Pair]) -> Floats:
+        """[pairs, crop, crop, 2], clipped."""
+        flows = np.zeros((len(pairs), self._recipe.crop, self._recipe.crop, 2), np.float32)
+        # Nothing moves where a slow video repeats a frame, or where the picture's size changes.
+        moving = [i for i, (a, b) in enumerate(pairs) if a.shape == b.shape and (a != b).any()]
+
+        def fill(parts: list[list[int]]) -> None:
+            for part in parts:
+                frames = torch.from_numpy(np.array([pairs[i] for i in part])).to(self._device)
+                rows, columns = centre(frames.shape[2:4], self._recipe)
+                found = self._method(frames)[..., rows, columns]
+                flows[part] = found.permute(0, 2, 3, 1).cpu().numpy()
+
+        for _, alike in groupby(moving, lambda i: pairs[i][0].shape):
+            self._limit.run(fill, list(alike))
+        return flows.clip(-MAX_FLOW_PIXELS, MAX_FLOW_PIXELS, out=flows)

@@ -14,6 +14,7 @@ from pipeline.dialogs import read_dialogs
 
 def main() -> None:
     groups: dict[str, Callable[[Path], Iterator[Timing]]] = {
+        "one": lambda scratch: extraction.one_video(videos, scratch),
         "extract": lambda scratch: extraction.whole_process(videos, given.copies, scratch),
         "parts": lambda _: extraction.parts(videos),
         "plain": lambda _: extraction.plain_way(videos),
@@ -25,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--dialogs", type=Path, help="a dialog file; default: made-up ones")
-    parser.add_argument("--copies", type=int, default=4, help="how often to use each video")
+    parser.add_argument("--copies", type=int, default=8, help="how often to use each video")
     parser.add_argument("--corpus", type=int, default=12_000, help="how many videos to plan for")
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     given = parser.parse_args()

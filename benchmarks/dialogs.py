@@ -18,7 +18,7 @@ from pipeline.config import load_config
 from pipeline.devices import pick_device
 from pipeline.dialogs import Dialog
 from pipeline.job import WEIGHTS_FILE, Job
-from pipeline.model_stages import examples, located
+from pipeline.model_stages import examples, training_rows
 
 TRAIN_DIALOGS, VALID_DIALOGS, TEST_DIALOGS = 7659, 1787, 1710
 TRAINED_DIALOGS, ANSWERED_DIALOGS, PLAIN_STEPS = 320, 256, 4
@@ -38,6 +38,8 @@ def planning(dialogs: Sequence[Dialog], videos: int, scratch: Path) -> Iterator[
     yield time_avsd(
         "run, only the index to write", videos, "videos", "run", config, "--until=features"
     )
+    (folder / "work" / "store" / "digests.json").unlink()
+    yield time_avsd("plan, cold: it reads every file", videos, "videos", "plan", config)
     yield time_avsd("plan", videos, "videos", "plan", config)
     yield time_avsd("run, nothing to do", videos, "videos", "run", config, "--until=features")
     shutil.rmtree(folder)
@@ -64,21 +66,17 @@ def modelling(dialogs: Sequence[Dialog], scratch: Path) -> Iterator[Timing]:
 
 
 def plain_model(job: Job) -> Iterator[Timing]:
-    device, features = pick_device("auto"), [located(job, "resnext101")]
+    device, features = pick_device("auto"), [training_rows(job, "resnext101")]
     model = load_checkpoint(job.checkpoint("main").folder / WEIGHTS_FILE, device).model
-    question = examples(job, "main", features, "test_t", last_turns=True).batch(
-        np.array([3]), device
-    )
+    train = examples(job, "main", features, "train")
+    question = train.batch(np.array([3]), device)  # a fourth turn, as the test sets' mean is
     yield time_call(
         "search, plain",
         1,
         "answers",
         lambda: plain.search(model, question.context, job.config.decode),
     )
-    train, optimizer = (
-        examples(job, "main", features, "train"),
-        torch.optim.Adam(model.parameters()),
-    )
+    optimizer = torch.optim.Adam(model.parameters())
     order = np.random.default_rng(0).permutation(len(train))
     model.train()
 
@@ -95,7 +93,7 @@ def plain_model(job: Job) -> Iterator[Timing]:
 
 
 def reading(job: Job, folder: Path) -> Iterator[Timing]:
-    feature = located(job, "resnext101")
+    feature = training_rows(job, "resnext101")
     for video in feature.places:
         np.save(folder / f"{video}.npy", feature.read(video))
     order = np.random.default_rng(0).choice(list(feature.places), 10_000).tolist()

@@ -1,5 +1,6 @@
 """Video to rows: `avsd extract`, its parts alone, and the plain way."""
 
+import os
 import shutil
 import struct
 from collections import deque
@@ -9,6 +10,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import h5py
 import numpy as np
@@ -50,10 +52,17 @@ def time_extract(videos: Path, names: list[str], label: str, scratch: Path) -> T
     return timing._replace(amount=rows)
 
 
+def one_video(videos: list[Path], scratch: Path) -> Iterator[Timing]:
+    """Where start-up counts most. Only flow has compiled code to cache."""
+    smallest = min(videos, key=lambda path: path.stat().st_size)
+    yield time_extract(smallest, list(FEATURES), "1 video", scratch)
+    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(scratch / "compiled")):
+        for cache in ("cold", "warm"):
+            yield time_extract(smallest, ["i3d_flow"], f"1 video, {cache}", scratch)
+
+
 def whole_process(videos: list[Path], copies: int, scratch: Path) -> Iterator[Timing]:
-    shortest = min(videos, key=lambda path: path.stat().st_size)
     many = repeated(videos, scratch / "many", copies)
-    yield time_extract(shortest, list(FEATURES), "1 video", scratch)
     for name in FEATURES[:2]:
         yield time_extract(many, [name], f"{copies} copies", scratch)
     more = repeated(videos, scratch / "more", 4 * copies)

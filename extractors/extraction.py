@@ -1,7 +1,7 @@
 """Videos in, feature rows out: decoders fill batches across videos while the networks run."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -70,14 +70,17 @@ class Extractor:
         torch.set_num_threads(self._threads_before)
         torch.cuda.empty_cache()
 
-    def extract(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
-        """In the order that the jobs finish."""
+    def extract(
+        self, jobs: Sequence[Job], advance: Callable[[float], None] = lambda _: None
+    ) -> Iterator[Outcome]:
+        """In the order that the jobs finish. `advance` hears of each further stretch of seconds."""
         for recipe in dict.fromkeys(r for job in jobs for r in job.recipes.values()):
             if recipe not in self._engines:
                 self._engines[recipe] = load_engine(recipe, self._hardware, self._precision)
         line = AssemblyLine(self._engines, self._lanes, backlog=2 * self._hardware.lanes)
         videos: dict[int, dict[str, Series]] = {}
         endings: dict[int, Finished | Failed] = {}
+        reached = [0.0] * len(jobs)
 
         def outcomes() -> Iterator[Outcome]:
             for position in list(endings):
@@ -91,6 +94,9 @@ class Extractor:
                 series = videos[position][event.key]
                 series.times.append((event.window.start, event.window.end))
                 line.add(series, event.window.data)
+                if event.window.end > reached[position]:
+                    advance(event.window.end - reached[position])
+                    reached[position] = event.window.end
             else:
                 endings[position] = event
             yield from outcomes()

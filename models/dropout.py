@@ -15,6 +15,5 @@ class Dropout(nn.Dropout):
         bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 4))
         dropped = min(round(self.p * LEVELS), LEVELS - 1)
         kept = torch.from_numpy(np.asarray(bits).view(np.uint16)[: x.numel()] >= dropped)
-        return x * kept.view(torch.uint8).view(x.shape).to(x.dtype).mul_(
-            LEVELS / (LEVELS - dropped)
-        )
+        scale = LEVELS / (LEVELS - dropped)
+        return x * kept.view(torch.uint8).view(x.shape).to(x.dtype).mul_(scale)

@@ -29,9 +29,8 @@ def smoothed_cross_entropy(log_probs: Tensor, targets: Tensor, smoothing: float)
     The target puts 1 - smoothing on the right word, nothing on PAD, and the rest evenly on the
     other words. It is never built: three terms give the same value.
     """
-    right, pad = log_probs.gather(1, torch.stack([targets, torch.full_like(targets, PAD)], 1)).sum(
-        0
-    )
+    columns = torch.stack([targets, torch.full_like(targets, PAD)], 1)
+    right, pad = log_probs.gather(1, columns).sum(0)
     others = log_probs.sum() - right - pad
     return -(1 - smoothing) * right - smoothing / (log_probs.shape[-1] - 2) * others
 

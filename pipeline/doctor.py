@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Literal, NamedTuple
@@ -15,7 +16,8 @@ from extractors.errors import SetupError, VideoError
 from extractors.weights.published import UNTRAINED
 from pipeline.cores import available_cores
 from pipeline.corpus import find
-from pipeline.errors import InputError, counted, some
+from pipeline.errors import InputError, counted
+from pipeline.feature_store import shard_folder
 from pipeline.features import NOT_DOWNLOADED, Feature, bind, imported
 from pipeline.identity import FileDigests
 from pipeline.inventory import NPY
@@ -111,14 +113,13 @@ class Doctor:
             job.tokens(split)  # checks the files, and that no test video is trained on
         for _, test in job.scored:
             job.splits.references(test)
-        asked = {video for split in job.splits.paths for video in job.splits.video_ids(split)}
         used = {name for model in self._models for name in self._config.models[model].features}
-        if missing := sorted(
-            {video for name in used for video in asked - self._files[name].keys()}
-        ):
-            told = f"{len(missing):,} of their {len(asked):,} videos are missing: {some(missing)}."
+        pairs = product(sorted(used), job.splits.paths)
+        missing = (job.missing_videos(name, split, self._files[name]) for name, split in pairs)
+        if told := " ".join(dict.fromkeys(filter(None, missing))):
             skip = self._config.data.skip_missing_videos
             return ("note", told) if skip else ("problem", f"{told} {SKIP_ADVICE}")
+        asked = {video for split in job.splits.paths for video in job.splits.video_ids(split)}
         return "ok", f"about {counted(len(asked), 'video')}"
 
     def _disk(self) -> Opinion:
@@ -133,15 +134,12 @@ class Doctor:
     def _feature_bytes(self, name: str) -> float:
         total: float
         if name in self._config.imports:
-            stored, total = imported(name).key, sum(map(size_of, self._files[name].values()))
+            feature, total = imported(name), sum(map(size_of, self._files[name].values()))
         else:
-            recipe = self._config.recipes[name]
+            feature, recipe = self._bound(name), self._config.recipes[name]
             row = math.prod(recipe.row_shape) * np.dtype(recipe.dtype).itemsize
-            stored, total = (
-                self._bound(name).key,
-                self._seconds_of_video * recipe.rows_per_second * row,
-            )
-        folder = self._config.workdir / "store" / "features" / stored
+            total = self._seconds_of_video * recipe.rows_per_second * row
+        folder = shard_folder(self._config.workdir, feature)
         return max(0, total - (size_of(folder) if folder.exists() else 0))
 
     @cached_property

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
+from datetime import timedelta
 
 from extractors.decoder_pool import Failed, Job, start_fork_server
 from pipeline import interrupts
@@ -59,7 +60,7 @@ class FeatureStage:
         unsaved: Unsaved = defaultdict(dict)
         self._saved_at = time.monotonic()
         try:
-            for position, outcome in self._extractor.extract(jobs):
+            for position, outcome in self._extractor.extract(jobs, self._note_speed):
                 video = videos[position]
                 self._bar.advance()
                 if not (isinstance(outcome, Failed) or inventory.digests.is_unchanged(video.path)):
@@ -77,7 +78,6 @@ class FeatureStage:
                     if rows.fine_tuned_classes:
                         attributes[FINE_TUNED] = rows.fine_tuned_classes
                     unsaved[name][video.digest] = VideoRows(rows.features, rows.times, attributes)
-                self._note_speed(outcome.video.duration)
                 if (
                     time.monotonic() - self._saved_at > SHARD_SECONDS
                     or size_of(unsaved) > SHARD_BYTES
@@ -93,9 +93,12 @@ class FeatureStage:
                 name, videos = unsaved.popitem()
                 self._inventory.stores[name].add_shard(videos, seconds)
 
-    def _note_speed(self, duration: float) -> None:
-        self._video_seconds += duration
-        self._bar.note(f"{self._video_seconds / (time.monotonic() - self._started):.1f}x real time")
+    def _note_speed(self, seconds: float) -> None:
+        """Also while a long video is under way."""
+        self._video_seconds += seconds
+        speed = self._video_seconds / (time.monotonic() - self._started)
+        self._bar.note(f"{timedelta(seconds=round(self._video_seconds))} at {speed:.1f}x real time")
+        self._bar.advance(0)
 
 
 def size_of(unsaved: Unsaved) -> int:

@@ -76,6 +76,15 @@ def open_stored(path: Path) -> h5py.File:
     return hdf5.opened(path, SHARD_FORMAT)
 
 
+def indexes_in(workdir: Path) -> dict[str, Path]:
+    """By the feature's name."""
+    return {path.stem: path for path in sorted(workdir.glob("features/[!.]*.h5"))}
+
+
+def shard_folder(workdir: Path, feature: Feature) -> Path:
+    return workdir / "store" / "features" / feature.key
+
+
 def list_shards(folder: Path) -> set[str]:
     """Each is named for the time when it was made and for the start of its SHA-256."""
     names = (path.name for path in folder.iterdir()) if folder.is_dir() else ()
@@ -96,7 +105,7 @@ class FeatureStore:
         """Shards from before `since_ns` do not count as done, which is how work is forced."""
         self.feature = feature
         self.index_path = workdir / "features" / f"{feature.name}.h5"
-        self._folder = workdir / "store" / "features" / feature.key
+        self._folder = shard_folder(workdir, feature)
         self._checksums = checksums
         self._since = f"{since_ns:020}"
         self._listed: set[str] = set()

@@ -140,7 +140,7 @@ class Inventory:
         return sorted(Failure(file.id, str(file.path), reasons[file.digest]) for file in files)
 
     def failures(self) -> list[Failure]:
-        """With those of earlier `avsd extract` calls on other videos."""
+        """With those of earlier `avsd extract` calls on other videos, but not of imports."""
         others = self.listed().keys() - self.videos.keys()
         earlier = {
             each

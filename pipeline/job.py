@@ -1,6 +1,6 @@
 """One config's outputs and their identities. Working these out never imports torch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from itertools import product
@@ -200,11 +200,18 @@ class Job:
         inputs |= {f"model {model}": self.checkpoint(model) for model in self.config.models}
         inputs |= {f"answers {m}/{t}": self.answers(m, t) for m, t in self.answered}
         inputs |= {f"scores {m}/{t}": self.scores(m, t) for m, t in self.scored}
-        return self._artifact(
-            "report",
-            "report",
-            inputs=inputs,
-            forced=inventory.redo,
+        return self._artifact("report", "report", inputs=inputs, forced=inventory.redo)
+
+    def missing_videos(self, feature: str, split: str, present: Container[str]) -> str | None:
+        """A sentence that names the videos of a split which a feature has no source for."""
+        if not (
+            absent := [video for video in self.splits.video_ids(split) if video not in present]
+        ):
+            return None
+        where = "data.videos" if feature in self.config.recipes else f"features.{feature}.from"
+        return (
+            f"{self.splits.paths[split]} is about {counted(len(absent), 'video')} missing "
+            f"from {where}: {some(absent, MISSING_SHOWN)}."
         )
 
     def _rows_identity(self, model: str, splits: Sequence[str]) -> str:
@@ -217,12 +224,8 @@ class Job:
 
     def _split_rows(self, name: str, split: str, skipped: frozenset[str] | None) -> str:
         files, videos = self.inventory.sources[name], self.splits.video_ids(split)
-        if skipped is None and (absent := [video for video in videos if video not in files]):
-            where = "data.videos" if name in self.config.recipes else f"features.{name}.from"
-            raise InputError(
-                f"{self.splits.paths[split]} is about {counted(len(absent), 'video')} missing "
-                f"from {where}: {some(absent, MISSING_SHOWN)}. {SKIP_ADVICE}"
-            )
+        if skipped is None and (missing := self.missing_videos(name, split, files)):
+            raise InputError(f"{missing} {SKIP_ADVICE}")
         digests = [
             files[v].digest if v in files and v not in (skipped or ()) else "" for v in videos
         ]

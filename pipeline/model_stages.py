@@ -41,8 +41,8 @@ from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
 SEARCH_BATCH = {"cpu": 64, "cuda": 256}
 
 
-def located(job: Job, feature: str) -> Located:
-    videos = {video for split in job.splits.paths for video in job.splits.video_ids(split)}
+def training_rows(job: Job, feature: str) -> Located:
+    videos = {*job.splits.video_ids("train"), *job.splits.video_ids("valid")}
     if not (places := job.inventory.locate(feature, videos)):
         raise StageError(f"no video of the dialogs has {feature}")
     return Located(next(iter(places.values())).width, places)
@@ -73,7 +73,7 @@ def notices(job: Job, model: str, *used: Examples) -> dict[str, Any]:
 
 def train(job: Job, name: str, folder: Path) -> None:
     settings = job.config.models[name]
-    features = [located(job, feature) for feature in settings.features]
+    features = [training_rows(job, feature) for feature in settings.features]
     train_examples, valid_examples = (examples(job, name, features, s) for s in ("train", "valid"))
     vocabulary = Vocabulary.load(job.vocabulary().folder / VOCABULARY_FILE)
     torch.manual_seed(settings.seed)
@@ -99,12 +99,16 @@ def train(job: Job, name: str, folder: Path) -> None:
 
 
 def generate(job: Job, name: str, test: str, folder: Path) -> None:
-    device = pick_device(job.config.device)
+    device, split = pick_device(job.config.device), split_of(test)
     members: list[tuple[DialogModel, Examples]] = []
     for member in job.config.members(name):
-        model, vocabulary, _ = load_checkpoint(job.checkpoint(member).folder / WEIGHTS_FILE, device)
-        features = [located(job, feature) for feature in job.config.models[member].features]
-        members.append((model, examples(job, member, features, split_of(test), last_turns=True)))
+        path = job.checkpoint(member).folder / WEIGHTS_FILE
+        model, vocabulary, trained_on = load_checkpoint(path, device)
+        features = [
+            Located(each["width"], job.inventory.locate(feature, job.splits.video_ids(split)))
+            for feature, each in zip(job.config.models[member].features, trained_on, strict=True)
+        ]
+        members.append((model, examples(job, member, features, split, last_turns=True)))
     questions = members[0][1]
     answers: list[list[int]] = [[]] * len(questions)
     limit = BatchLimit(SEARCH_BATCH[device.type])
@@ -114,18 +118,15 @@ def generate(job: Job, name: str, test: str, folder: Path) -> None:
 
     def answer(parts: list[Indices]) -> None:
         for part in parts:
-            for index, tokens in zip(
-                part, beam_search(asked(part), job.config.decode), strict=True
-            ):
+            found = beam_search(asked(part), job.config.decode)
+            for index, tokens in zip(part, found, strict=True):
                 answers[index] = tokens
 
     with Bar(f"generate {name}/{test}", len(questions), "answers") as bar:
         for indices in questions.sorted_batches(limit.size):
             limit.run(answer, indices)
             bar.advance(len(indices))
-    dialogs = with_answers(
-        job.splits.dialogs(split_of(test)), list(map(vocabulary.decode, answers))
-    )
+    dialogs = with_answers(job.splits.dialogs(split), list(map(vocabulary.decode, answers)))
     notes = notices(job, name, *(own for _, own in members))
     write_json(folder / ANSWERS_FILE, notes | {"dialogs": dialogs})
     first = answers[:SAMPLE_ANSWERS]

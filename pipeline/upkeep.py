@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeline.artifacts import STAGE_VERSIONS, is_whole, latest_records
 from pipeline.errors import InputError
-from pipeline.feature_store import intact_shards, list_shards
+from pipeline.feature_store import indexes_in, intact_shards, list_shards
 from pipeline.features import NOT_DOWNLOADED
 from pipeline.identity import store_checksums
 from pipeline.job import Job, views_of
@@ -75,7 +75,7 @@ def unused_features(workdir: Path, jobs: Sequence[Job]) -> Iterator[Path]:
             needed |= store.shards_of(videos.values())
             if store.index_is_current(videos):
                 indexes.add(store.index_path)
-    yield from sorted(set(workdir.glob("features/[!.]*.h5")) - indexes)
+    yield from sorted(set(indexes_in(workdir).values()) - indexes)
     for folder in sorted(workdir.glob("store/features/*")):
         yield from sorted({folder / name for name in list_shards(folder)} - needed)
 

@@ -1,5 +1,6 @@
 """The `avsd` command line. Each command imports its work late, so that `--help` is instant."""
 
+import atexit
 import gc
 import sys
 from pathlib import Path
@@ -274,6 +275,7 @@ def submit(
 
 def main() -> None:
     gc.set_threshold(100_000)  # importing and reading dialogs make millions of lasting objects
+    atexit.register(gc.freeze)  # which need no last collection either
     received = []
 
     def stop(number: int) -> None:

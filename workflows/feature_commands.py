@@ -7,6 +7,7 @@ from pathlib import Path
 from extractors.weights.published import PUBLISHED
 from pipeline import npy_files, weights_cache
 from pipeline.errors import InputError, StageError, counted
+from pipeline.feature_store import indexes_in
 from pipeline.locks import work_folder_lock
 from pipeline.splits import split_of
 from pipeline.tables import NAME, choose
@@ -73,7 +74,7 @@ def import_features(folders: Sequence[Path], workdir: Path, name: str | None) ->
 def export(source: Path, target: Path, names: str | None, *, overwrite: bool) -> None:
     test_videos: set[str] = set()
     if source.is_dir():
-        indexes = {path.stem: path for path in sorted(source.glob("features/[!.]*.h5"))}
+        indexes = indexes_in(source)
         stale = set()
     else:
         job = goal_of(source, [], "features", offline=True).job

@@ -66,7 +66,8 @@ class IndexFeatures(JobTask):
         inventory = self.job.inventory
         inventory.refresh()
         for bucket, videos in inventory.buckets.items():
-            if inventory.to_extract(videos):  # they failed for a worker that started before this
+            # Under Luigi's own command, a worker that started earlier may have failed on some.
+            if inventory.to_extract(videos):
                 self.job.extract(bucket)
         self.job.finish_extracting()
         inventory.show()

@@ -11,6 +11,7 @@ from jinja2 import Environment, StrictUndefined
 from pipeline.artifacts import STAGE_VERSIONS, latest_records
 from pipeline.config import Config
 from pipeline.failures import FailureLog
+from pipeline.feature_store import indexes_in
 from pipeline.files import read_json
 from pipeline.identity import FileDigests
 from pipeline.job import SAMPLES_FILE, SCORES_FILE, TRAINING_FILE, views_of
@@ -35,9 +36,7 @@ def shown_outputs(workdir: Path, names: Collection[str] | None) -> Outputs:
     outputs: Outputs = {stage: {} for stage in STAGE_VERSIONS}
     for stage, name, _, record in latest_records(workdir):
         folder = workdir / "store" / stage / record.get("key", "?")
-        views = (
-            workdir / view for view in views_of(stage, name).values()
-        )  # outdated ones are gone
+        views = (workdir / view for view in views_of(stage, name).values())  # gone if outdated
         is_shown = folder.is_dir() and all(view.exists() for view in views)
         if is_shown and (names is None or stage == "tokens" or name in names):
             outputs[stage][name] = Output(folder, record["seconds"])
@@ -46,7 +45,7 @@ def shown_outputs(workdir: Path, names: Collection[str] | None) -> Outputs:
 
 def render(workdir: Path, config: Config | None = None) -> str:
     """With a config, only its own outputs are shown, beside the published scores that it gives."""
-    paths = {path.stem: path for path in sorted(workdir.glob("features/[!.]*.h5"))}
+    paths = indexes_in(workdir)
     names = None
     if config:
         paths = {n: p for n, p in paths.items() if n in config.recipes or n in config.imports}

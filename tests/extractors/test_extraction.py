@@ -42,6 +42,14 @@ def test_batches_across_videos_give_each_video_its_own_rows(paths):
                 assert np.array_equal(alone.rows[key].features, rows.features)
 
 
+def test_progress_is_told_within_a_video_and_once_for_all_its_features(paths):
+    stretches = []
+    with Extractor(CPU, "fp32") as extractor:
+        ((_, video),) = extractor.extract([Job(paths[0], RECIPES)], stretches.append)
+    assert max(stretches) < 1
+    assert sum(stretches) == pytest.approx(max(rows.times.max() for rows in video.rows.values()))
+
+
 class Signalling(TinyRecipe):
     """Has its decoder killed or frozen in the middle of a video."""
 

@@ -17,7 +17,8 @@ from pipeline.checkpoints import load_checkpoint
 from pipeline.config import load_config
 from pipeline.devices import pick_device
 from pipeline.dialogs import Dialog
-from pipeline.job import WEIGHTS_FILE, Job
+from pipeline.job import Job
+from pipeline.layout import WEIGHTS_FILE
 from pipeline.model_stages import examples, training_rows
 
 TRAIN_DIALOGS, VALID_DIALOGS, TEST_DIALOGS = 7659, 1787, 1710

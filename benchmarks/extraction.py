@@ -18,7 +18,7 @@ import torch
 
 from benchmarks import plain
 from benchmarks.timing import Timing, time_avsd, time_call
-from extractors.decoder_pool import DecoderPool, Job, Sampled, decode
+from extractors.decoder_pool import DecoderPool, Sampled, VideoJob, decode
 from extractors.decoding import Video
 from extractors.recipes import RECIPES, FlowRecipe
 from extractors.runtime import Hardware, load_engine
@@ -76,7 +76,7 @@ def parts(videos: list[Path]) -> Iterator[Timing]:
     pool = DecoderPool(hardware.cores)
     for name in FEATURES[:2]:
         recipe = RECIPES[name](weights="untrained")
-        jobs = [Job(path, {name: recipe}) for path in videos]
+        jobs = [VideoJob(path, {name: recipe}) for path in videos]
         rows = sum(isinstance(event, Sampled) for _, event in pool.events(jobs))
         yield time_call(
             f"{name}, decoding alone", rows, "rows", partial(deque, pool.events(jobs), 0)
@@ -107,7 +107,7 @@ def flow(videos: list[Path]) -> Iterator[Timing]:
 
     pairs = []
     for path in videos:
-        events = decode(Job(path, {"": FlowRecipe()}))
+        events = decode(VideoJob(path, {"": FlowRecipe()}))
         own = (pair for each in events if isinstance(each, Sampled) for pair in each.window.data)
         moving = [pair for pair in own if not np.array_equal(*pair)]
         starts = range(0, len(moving), max(4, 4 * len(moving) // FLOW_PAIRS_PER_VIDEO))

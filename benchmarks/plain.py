@@ -13,13 +13,15 @@ from extractors.runtime import network_of
 from models.dialog_model import DialogModel
 from models.inputs import Context, Layout, Stream, stream
 from models.settings import EOS, SOS, SearchSettings
+from pipeline.devices import pick_device
 
 
 def extractor(recipe: Recipe) -> Callable[[Path], Tensor]:
     import decord
     from torchvision.transforms.v2.functional import center_crop, resize
 
-    network, normalize = network_of(recipe), recipe.sampler().input_layer()
+    device = pick_device("auto")
+    network, normalize = network_of(recipe).to(device), recipe.sampler().input_layer().to(device)
 
     def pictures(path: Path, recipe: ClipRecipe) -> Tensor:
         reader, rows = decord.VideoReader(str(path)), []
@@ -28,13 +30,13 @@ def extractor(recipe: Recipe) -> Callable[[Path], Tensor]:
             frames = reader.get_batch(ticks[start : start + recipe.window].astype(int)).asnumpy()
             small = resize(torch.from_numpy(frames).permute(0, 3, 1, 2), [recipe.short_side])
             clip = center_crop(small, [recipe.crop]).permute(0, 2, 3, 1)
-            rows.append(network(normalize(clip[None]).contiguous()))
+            rows.append(network(normalize(clip[None].to(device)).contiguous()).cpu())
         return torch.cat(rows)
 
     def sound(path: Path) -> Tensor:
         samples = decord.AudioReader(str(path), sample_rate=SAMPLE_RATE)[:].asnumpy()[0]
         patches = torch.from_numpy(log_mel(samples)).unfold(0, PATCH_FRAMES, PATCH_FRAMES).mT
-        return network(patches[:, None])
+        return network(patches[:, None].to(device)).cpu()
 
     return lambda path: pictures(path, recipe) if isinstance(recipe, ClipRecipe) else sound(path)
 

@@ -1,12 +1,11 @@
 """A batch size that falls when the device runs out of memory."""
 
+import errno
 import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-
-from extractors.errors import SetupError
 
 Result = TypeVar("Result")
 
@@ -23,7 +22,9 @@ class BatchLimit:
                 return work([items[start : start + size] for start in range(0, len(items), size)])
             except torch.OutOfMemoryError as error:
                 if size == 1:
-                    raise SetupError("the GPU lacks the memory for a batch of one") from error
+                    raise OSError(
+                        errno.ENOMEM, "the GPU lacks the memory for a batch of one"
+                    ) from error
             self.size = (size + 1) // 2
             logging.getLogger(__name__).warning("Out of GPU memory: batches of %d now.", self.size)
             torch.cuda.empty_cache()

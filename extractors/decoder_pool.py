@@ -23,7 +23,7 @@ HEARTBEAT_SECONDS = 1.0
 SOCKET_BUFFER_BYTES = 4 * 2**20
 
 
-class Job(NamedTuple):
+class VideoJob(NamedTuple):
     path: Path
     recipes: Mapping[str, Recipe]  # by any key, which comes back with each window
 
@@ -71,7 +71,7 @@ def receive(channel: socket.socket) -> Any:
     return pickle.loads(head, buffers=buffers)
 
 
-def decode(job: Job) -> Iterator[Event | None]:
+def decode(job: VideoJob) -> Iterator[Event | None]:
     """Runs in a child. None stands for progress that has given no window yet."""
     import av
 
@@ -124,7 +124,7 @@ class Decoder:
         self._stall_seconds = stall_seconds
         self.process: multiprocessing.process.BaseProcess | None = None
 
-    def events(self, job: Job) -> Iterator[Event]:
+    def events(self, job: VideoJob) -> Iterator[Event]:
         if self.process is None or not self.process.is_alive():
             self._start()
         try:
@@ -165,9 +165,9 @@ class DecoderPool:
         start_fork_server()
         self.decoders = [Decoder(stall_seconds) for _ in range(size)]
 
-    def events(self, jobs: Iterable[Job]) -> Iterator[tuple[int, Event]]:
+    def events(self, jobs: Iterable[VideoJob]) -> Iterator[tuple[int, Event]]:
         """Each event with its job's position. A job's last event is Finished or Failed."""
-        waiting = queue.SimpleQueue[tuple[int, Job]]()
+        waiting = queue.SimpleQueue[tuple[int, VideoJob]]()
         for numbered in enumerate(jobs):
             waiting.put(numbered)
         # Bounded, so that decoding waits for the networks and memory stays flat.
@@ -201,7 +201,7 @@ class DecoderPool:
 
 def feed(
     decoder: Decoder,
-    take: Callable[[], tuple[int, Job]],
+    take: Callable[[], tuple[int, VideoJob]],
     give: Callable[[tuple[int, Event] | Exception | None], None],
     abandoned: threading.Event,
 ) -> None:

@@ -1,5 +1,6 @@
 """Reads a video's pictures and sound in one pass, as a player would present them."""
 
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
@@ -101,6 +102,7 @@ class Video:
         self.duration, self.frames = 0.0, 0
         self._reformatter = VideoReformatter()
         self._previous: Picture | None = None
+        self._latest_dts, self._clock_restarted = -math.inf, False
         self._audio_format: tuple[str, str, int] | None = None
         # Sound can precede the first picture in the file, yet its times count from that picture.
         with open_container(path) as container:
@@ -156,6 +158,10 @@ class Video:
         tick = float(packet.time_base or 0)
         seconds = (packet.duration or 0) * tick or (self._frame_seconds if is_video else 0.0)
         stamp = packet.dts if packet.pts is None else packet.pts
+        if is_video and packet.dts is not None:
+            self._clock_restarted |= packet.dts < self._latest_dts
+            self._latest_dts = packet.dts
+            stamp = None if self._clock_restarted else stamp
         return seconds + (self._origin + self.duration if stamp is None else stamp * tick)
 
     def _picture(self, frame: av.VideoFrame, stream: av.VideoStream) -> Picture:

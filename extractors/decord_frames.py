@@ -30,10 +30,10 @@ class DecordFrames:
             pixels = self._reader.next().asnumpy()
         except (StopIteration, decord.DECORDError, decord.DECORDLimitReachedError) as error:
             raise VideoError(f"decord stops at {picture.start:.1f} s. {ADVICE}") from error
-        return replace(picture, to_rgb=partial(checked, pixels, picture))
+        return replace(picture, to_rgb=partial(if_alike, pixels, picture))
 
 
-def checked(pixels: Pixels, picture: Picture) -> Pixels:
+def if_alike(pixels: Pixels, picture: Picture) -> Pixels:
     if pixels.shape == picture.rgb.shape:
         difference = np.maximum(pixels, picture.rgb) - np.minimum(pixels, picture.rgb)
         if difference.mean() <= MAX_MEAN_DIFFERENCE:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from extractors.decoder_pool import STALL_SECONDS, DecoderPool, Failed, Finished, Job, Sampled
+from extractors.decoder_pool import STALL_SECONDS, DecoderPool, Failed, Finished, Sampled, VideoJob
 from extractors.media import Floats
 from extractors.recipes import Precision, Recipe
 from extractors.runtime import Engine, Hardware, load_engine
@@ -71,7 +71,7 @@ class Extractor:
         torch.cuda.empty_cache()
 
     def extract(
-        self, jobs: Sequence[Job], advance: Callable[[float], None] = lambda _: None
+        self, jobs: Sequence[VideoJob], advance: Callable[[float], None] = lambda _: None
     ) -> Iterator[Outcome]:
         """In the order that the jobs finish. `advance` hears of each further stretch of seconds."""
         for recipe in dict.fromkeys(r for job in jobs for r in job.recipes.values()):

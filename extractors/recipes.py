@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from extractors.sampling import Sampler
 
 Precision = Literal["auto", "fp32"]
-Decoder = Literal["pyav", "decord"]
+DecoderName = Literal["pyav", "decord"]
 Rate = Annotated[float, Field(ge=0.1, le=240)] | Literal["native"]
 Stride = Annotated[int, Field(ge=1)]
 MAX_WINDOW = 256
@@ -97,7 +97,7 @@ class ClipRecipe(Recipe):
     window: Annotated[int, Field(ge=2, le=MAX_WINDOW)] = 16
     stride: Stride = 16
     framing: Literal["crop", "squash"] = "crop"
-    decoder: Decoder = "pyav"
+    decoder: DecoderName = "pyav"
 
     @property
     def cuda_batch(self) -> int:

@@ -121,7 +121,6 @@ def candidates(
     reduced = precision == "auto"
     if hardware.is_cuda:
         torch.backends.cudnn.allow_tf32 = False  # on by default, and coarser than fp32
-        torch.backends.cudnn.benchmark = reduced  # its choice of kernels varies between runs
         for arithmetic in ("fp16", "bf16", "fp32") if reduced else ("fp32",):
             if arithmetic != "bf16" or torch.cuda.is_bf16_supported(including_emulation=False):
                 yield TorchRunner(network, hardware.device, arithmetic)
@@ -157,6 +156,7 @@ def network_of(recipe: Recipe) -> nn.Module:
 
 def load_engine(recipe: Recipe, hardware: Hardware, precision: Precision) -> Engine:
     recipe.check_extras()
+    torch.backends.cudnn.benchmark = precision == "auto"  # its choice of kernels varies by run
     sampler, output_layer, bare = recipe.sampler(), recipe.output_layer(), network_of(recipe)
     network = nn.Sequential(sampler.input_layer(), fold_batch_norms(bare))
     probe, size = sampler.probe(), hardware.batch_size(recipe)

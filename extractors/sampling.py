@@ -9,7 +9,7 @@ from torch import nn
 
 from extractors.decoding import Video
 from extractors.media import Picture, Sound
-from extractors.recipes import Decoder
+from extractors.recipes import DecoderName
 
 
 class Window(NamedTuple):
@@ -22,7 +22,7 @@ class Window(NamedTuple):
 
 class Sampler(ABC):
     takes: ClassVar[type[Picture | Sound]]
-    decoder: Decoder = "pyav"
+    decoder: DecoderName = "pyav"
 
     @abstractmethod
     def push(self, item: Any) -> Iterator[Window]:

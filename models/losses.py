@@ -1,5 +1,6 @@
 """The training objective: equations 8 to 13 of Le and Chen 2020, with label smoothing."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -21,6 +22,10 @@ class Losses(NamedTuple):
     @property
     def mean(self) -> Tensor:
         return self.answer / self.answer_tokens + self.regeneration / self.query_tokens
+
+
+def mean_loss(batches: Iterable[Losses]) -> float:
+    return Losses._make(map(sum, zip(*batches, strict=True))).mean.item()
 
 
 def smoothed_cross_entropy(log_probs: Tensor, targets: Tensor, smoothing: float) -> Tensor:

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-PAD_WORD, UNK_WORD, SOS_WORD, EOS_WORD = "<blank>", "<unk>", "<sos>", "<eos>"
-SPECIAL_WORDS = (UNK_WORD, PAD_WORD, SOS_WORD, EOS_WORD)
+SPECIAL_WORDS = "<unk>", "<blank>", "<sos>", "<eos>"
 UNK, PAD, SOS, EOS = range(len(SPECIAL_WORDS))
 
 TextSource = Literal["history", "summary", "query"]

@@ -8,8 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import InputError
-from pipeline.files import copy_file, partial_path, read_json, sync, write_json
+from pipeline.files import copy_file, partial_path, read_json, read_record, sync, write_json
 from pipeline.identity import FileDigests, key_of, sha256
 from pipeline.locks import locked
 
@@ -30,14 +29,6 @@ def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
         for key, value in after.items()
         if key in before and before[key] != value
     ]
-
-
-def read_record(path: Path) -> dict[str, Any]:
-    """Empty if it is absent or damaged."""
-    try:
-        return read_json(path)
-    except InputError:
-        return {}
 
 
 def latest_records(workdir: Path) -> Iterator[tuple[str, str, Path, dict[str, Any]]]:

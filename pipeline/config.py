@@ -20,8 +20,8 @@ from pipeline.tables import (
     apply_override,
     check_keys,
     choose,
-    located,
     named,
+    path_from,
     read_toml,
     section,
 )
@@ -70,7 +70,7 @@ class Variant(Settings):
     published: PublishedScores = Field({})
 
 
-class Ensemble(Settings):
+class EnsembleTable(Settings):
     members: list[str] = Field(alias="ensemble", min_length=1)
     published: PublishedScores = Field({})
 
@@ -90,6 +90,11 @@ class Config:
     repeats: dict[str, list[str]]  # the models that differ only in their seed
     published: dict[str, PublishedScores]  # for every [models.NAME]
     decode: SearchSettings
+
+    @property
+    def model_tables(self) -> list[str]:
+        """Each [models.NAME], be it one model, several seeds or an ensemble."""
+        return list(self.published)
 
     def members(self, name: str) -> list[str]:
         return self.ensembles.get(name, [name])
@@ -168,7 +173,9 @@ class Reader:
         recipe = self.section(kind, table, where, besides=["extractor"])
         files = {key: getattr(recipe, key) for key in recipe.weight_files()}
         paths = {key: file for key, file in files.items() if file not in (None, UNTRAINED)}
-        return recipe.model_copy(update={k: str(located(p, self.folder)) for k, p in paths.items()})
+        return recipe.model_copy(
+            update={k: str(path_from(p, self.folder)) for k, p in paths.items()}
+        )
 
     def read_models(self, tables: dict[str, Table], shared: object) -> None:
         if not isinstance(shared, dict):
@@ -179,7 +186,7 @@ class Reader:
                 self.model(name, shared | table)
         for name, table in tables.items():
             if "ensemble" in table:
-                ensemble = self.section(Ensemble, table, where := f"models.{name}")
+                ensemble = self.section(EnsembleTable, table, where := f"models.{name}")
                 runs = (choose(self.runs, each, f"{where}.ensemble") for each in ensemble.members)
                 self.ensembles[name] = [run for each in runs for run in each]
                 self.published[name] = ensemble.published

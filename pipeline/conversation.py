@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from extractors.decoder_pool import Failed, Job
+from extractors.decoder_pool import Failed, VideoJob
 from extractors.extraction import Extractor
 from extractors.recipes import Recipe
 from extractors.runtime import Hardware
@@ -21,8 +21,8 @@ from pipeline.devices import pick_device
 from pipeline.dialogs import MAX_TEXT_CHARACTERS, MAX_TURNS, UNDISCLOSED, Dialog, Turn
 from pipeline.errors import InputError, StageError
 from pipeline.features import bind, stored_recipe
-from pipeline.identity import FileDigests, key_of
-from pipeline.job import WEIGHTS_FILE, views_of
+from pipeline.identity import FileDigests, key_of, source_digests
+from pipeline.layout import WEIGHTS_FILE, views_of
 from pipeline.progress import say
 from pipeline.tokens import TokenizedSplit
 
@@ -30,9 +30,10 @@ VIDEO_ID = "video"
 
 
 class Conversation:
-    def __init__(self, config: Config, model: str, video: Path, summary: str) -> None:
+    def __init__(self, config: Config, model: str, video: Path, texts: dict[str, str]) -> None:
+        """`texts` holds the video's caption and summary, as far as they are known."""
         self._config, self._device = config, pick_device(config.device)
-        self._summary = checked(summary, "summary")
+        self._texts = {name: within_limit(text, name) for name, text in texts.items()}
         self._turns: list[Turn] = []
         names = config.repeats[model][:1] if model in config.repeats else config.members(model)
         self._members = [self._load(name) for name in names]
@@ -48,13 +49,11 @@ class Conversation:
 
     def answer(self, question: str) -> str:
         vocabulary = self._members[0].vocabulary
-        question = checked(question, "question")
+        question = within_limit(question, "question")
         turns = [*self._turns[1 - MAX_TURNS :], Turn(question=question, answer=UNDISCLOSED)]
-        asked = []
+        dialog = Dialog(image_id=VIDEO_ID, dialog=turns, **self._texts)
+        split, asked = TokenizedSplit.encode([dialog], vocabulary), []
         for (model, _, _), features in zip(self._members, self._features, strict=True):
-            field = "caption" if model.settings.video_text == "caption" else "summary"
-            dialog = Dialog(image_id=VIDEO_ID, dialog=turns, **{field: self._summary})
-            split = TokenizedSplit.encode([dialog], vocabulary)
             example = Examples(split, model.settings, features, last_turns=True)
             asked.append((model, example.batch(np.arange(1), self._device).context))
         answer = vocabulary.decode(beam_search(asked, self._config.decode)[0])
@@ -62,7 +61,7 @@ class Conversation:
         return answer
 
 
-def checked(text: str, what: str) -> str:
+def within_limit(text: str, what: str) -> str:
     if len(text) > MAX_TEXT_CHARACTERS:
         raise InputError(f"the {what} is over the limit of {MAX_TEXT_CHARACTERS:,} characters")
     return text.encode(errors="replace").decode()
@@ -72,7 +71,7 @@ def features_of(
     video: Path, members: Sequence[Checkpoint], config: Config, device: torch.device
 ) -> list[list[Located]]:
     """By the recipes that each member was trained on, whatever the config says now."""
-    digests = FileDigests(config.workdir, "digests")
+    digests = source_digests(config.workdir)
     if not (wanted := [each["recipe"] for member in members for each in member.features]):
         return [[] for _ in members]
     for name, recipe in config.recipes.items():  # so that their weights can be found by content
@@ -83,7 +82,7 @@ def features_of(
         say("This model sees the video through untrained, random weights.", "yellow")
     precision: Any = "fp32" if any(each["precision"] == "fp32" for each in wanted) else "auto"
     with Extractor(Hardware(device, available_cores()), precision) as extractor:
-        ((_, outcome),) = extractor.extract([Job(video, recipes)])
+        ((_, outcome),) = extractor.extract([VideoJob(video, recipes)])
     if isinstance(outcome, Failed):
         raise StageError(f"{video}: {outcome.reason}")
     return [

@@ -57,6 +57,11 @@ class Dialog(BaseModel):
     summary: OptionalText = optional("summary")
     dialog: Turns
 
+    @property
+    def last_turn(self) -> tuple[str, int]:
+        """The video, and the number of the turn that is to be answered."""
+        return self.image_id, len(self.dialog) - 1
+
 
 def entries(path: Path, content: Any, key: str, kind: type[Entry]) -> list[Entry]:
     """The list under `key`. An error names the entry and its field."""

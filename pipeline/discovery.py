@@ -16,11 +16,8 @@ from pipeline.scoring.references import OFFICIAL_SETS, Question, References, rea
 CHARADES = "https://prior.allenai.org/projects/charades"
 AVSD = "https://github.com/hudaAlamri/DSTC7-Audio-Visual-Scene-Aware-Dialog-AVSD-Challenge"
 CHARADES_ID = re.compile(r"[0-9A-Z]{5}")
-OFFICIAL_TESTS = {
-    (1710, 6745): "dstc7",
-    (1710, 9405): "dstc8",
-    (1804, 14_203): "dstc10",
-}  # by dialogs and turns
+# By their numbers of dialogs and turns.
+OFFICIAL_TESTS = {(1710, 6745): "dstc7", (1710, 9405): "dstc8", (1804, 14_203): "dstc10"}
 OFFICIAL_VALID_DIALOGS = 1787, 1863  # in the DSTC layout, and in the raw one
 
 
@@ -43,38 +40,55 @@ def discover(folders: Sequence[Path]) -> Found:
             dialogs[path] = read_dialogs(path)
         with suppress(InputError):
             references.append(read_references(path))
-    found = Found()
-    hidden = {
+    tests = {
         p: d for p, d in dialogs.items() if any(is_undisclosed(e.dialog[-1].answer) for e in d)
     }
-    for path, each in hidden.items():
+    ids = {path: [dialog.image_id for dialog in each] for path, each in dialogs.items()}
+    tested = {video for path in tests for video in ids[path]}
+    # Of the files that disclose all, those about test videos are references or results.
+    train, valid = train_and_valid({p: each for p, each in ids.items() if tested.isdisjoint(each)})
+    asked = tested.union(*(ids[path] for path in (train, valid) if path))
+    videos, present = video_folders(folders, asked)
+    found = Found(videos, train, valid, test_sets(tests, references))
+    found.missing = what_is_missing(found, len(asked - present), len(asked))
+    return found
+
+
+def test_sets(
+    dialogs: dict[Path, list[Dialog]], references: list[References]
+) -> dict[str, tuple[Path, Path | None]]:
+    found: dict[str, tuple[Path, Path | None]] = {}
+    for path, each in dialogs.items():
         size = len(each), sum(len(dialog.dialog) for dialog in each)
         name = OFFICIAL_TESTS.get(size) or re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")[:64]
         # Some system's results would fit an official test set just as well as its references do.
         usable = [
             r for r in references if size not in OFFICIAL_TESTS or r.identity in OFFICIAL_SETS
         ]
-        found.tests.setdefault(name or "test", (path, references_of(each, usable)))
-    ids = {path: {dialog.image_id for dialog in each} for path, each in dialogs.items()}
-    tested = {video for path in hidden for video in ids[path]}
-    # Of the files that disclose all, those about test videos are references or results.
-    whole = sorted((p for p in dialogs if not ids[p] & tested), key=lambda p: -len(dialogs[p]))
-    official = [p for count in OFFICIAL_VALID_DIALOGS for p in whole if len(dialogs[p]) == count]
-    others = [p for p in whole if not official or not ids[p] & ids[official[0]]]
-    found.train = next(
-        (p for p in others if not official or len(ids[p]) > len(ids[official[0]])), None
-    )
-    apart = (p for p in others if found.train and not ids[p] & ids[found.train])
-    found.valid = official[0] if official else next(apart, None)
-    asked = tested.union(*(ids[path] for path in (found.train, found.valid) if path))
-    found.videos, present = video_folders(folders, asked)
-    found.missing = what_is_missing(found, len(asked - present), len(asked))
+        found.setdefault(name or "test", (path, references_of(each, usable)))
     return found
+
+
+def train_and_valid(ids: dict[Path, list[str]]) -> tuple[Path | None, Path | None]:
+    """From each file's video ids: the official validation set is known by its size.
+
+    Without it, the largest file is for training, and the largest about other videos validates.
+    """
+    by_size = sorted(ids, key=lambda path: -len(ids[path]))
+
+    def largest_apart_from(other: Path) -> Path | None:
+        return next((path for path in by_size if set(ids[other]).isdisjoint(ids[path])), None)
+
+    for count in OFFICIAL_VALID_DIALOGS:
+        for valid in (path for path in by_size if len(ids[path]) == count):
+            train = largest_apart_from(valid)
+            return train if train and len(ids[train]) > count else None, valid
+    return (by_size[0], largest_apart_from(by_size[0])) if by_size else (None, None)
 
 
 def references_of(dialogs: list[Dialog], candidates: list[References]) -> Path | None:
     """The file with the most references for exactly these questions."""
-    asked = {Question(dialog.image_id, len(dialog.dialog) - 1) for dialog in dialogs}
+    asked = {Question(*dialog.last_turn) for dialog in dialogs}
     fitting = [each for each in candidates if each.answers.keys() == asked]
     best = max(fitting, key=lambda each: sum(map(len, each.answers.values())), default=None)
     return best.path if best else None

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
@@ -19,7 +20,7 @@ from pipeline.corpus import find
 from pipeline.errors import InputError, counted
 from pipeline.feature_store import shard_folder
 from pipeline.features import NOT_DOWNLOADED, Feature, bind, imported
-from pipeline.identity import FileDigests
+from pipeline.identity import source_digests
 from pipeline.inventory import NPY
 from pipeline.job import SKIP_ADVICE, Job
 from pipeline.scoring.measures import has_java
@@ -48,7 +49,7 @@ class Doctor:
         """Looks at the features and models that are still to be made."""
         self._job, self._config = job, job.config
         self._features, self._models = features, models
-        self._digests = FileDigests(job.config.workdir, "digests")
+        self._digests = source_digests(job.config.workdir)
 
     def findings(self) -> Iterator[Finding]:
         checks: dict[str, Callable[[], Opinion]] = {"device": self._device}
@@ -126,21 +127,22 @@ class Doctor:
         workdir = self._config.workdir
         free = shutil.disk_usage(next(p for p in (workdir, *workdir.parents) if p.exists())).free
         sizes = [self._checkpoint_bytes(model) for model in self._models]
-        needed = sum(map(self._feature_bytes, self._features))
+        needed = self._feature_bytes()
         needed += CHECKPOINT_COPIES * sum(sizes) + TRAINING_COPIES * max(sizes, default=0)
         told = f"about {needed / 1e9:,.1f} GB needed, {free / 1e9:,.1f} GB free at {workdir}"
         return "ok" if needed <= free else "problem", told
 
-    def _feature_bytes(self, name: str) -> float:
-        total: float
-        if name in self._config.imports:
-            feature, total = imported(name), sum(map(size_of, self._files[name].values()))
-        else:
-            feature, recipe = self._bound(name), self._config.recipes[name]
+    def _feature_bytes(self) -> float:
+        """Less what is stored already. All imports share one folder."""
+        config, totals = self._config, defaultdict[Path, float](float)
+        for name in config.imports:
+            files = self._files[name].values()
+            totals[shard_folder(config.workdir, imported(name))] += sum(map(size_of, files))
+        for name in config.recipes.keys() & self._features:
+            recipe, folder = config.recipes[name], shard_folder(config.workdir, self._bound(name))
             row = math.prod(recipe.row_shape) * np.dtype(recipe.dtype).itemsize
-            total = self._seconds_of_video * recipe.rows_per_second * row
-        folder = shard_folder(self._config.workdir, feature)
-        return max(0, total - (size_of(folder) if folder.exists() else 0))
+            totals[folder] = self._seconds_of_video * recipe.rows_per_second * row
+        return sum(max(0, n - (size_of(f) if f.exists() else 0)) for f, n in totals.items())
 
     @cached_property
     def _seconds_of_video(self) -> float:

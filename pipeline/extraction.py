@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
-from extractors.decoder_pool import Failed, Job, start_fork_server
+from extractors.decoder_pool import Failed, VideoJob, start_fork_server
 from pipeline import interrupts
 from pipeline.cores import available_cores
 from pipeline.corpus import VideoFile
@@ -14,6 +15,9 @@ from pipeline.feature_store import FINE_TUNED, SHARD_BYTES, VideoRows
 from pipeline.inventory import Inventory
 from pipeline.locks import locked
 from pipeline.progress import Bar
+
+if TYPE_CHECKING:
+    from extractors.extraction import Extracted
 
 SHARD_SECONDS = 60
 
@@ -56,35 +60,35 @@ class FeatureStage:
     def _extract(self, videos: Sequence[VideoFile]) -> None:
         inventory = self._inventory
         recipes = {name: r for name, s in inventory.stores.items() if (r := s.feature.recipe)}
-        jobs = [Job(v.path, {name: recipes[name] for name in inventory.lacking(v)}) for v in videos]
+        jobs = [
+            VideoJob(v.path, {name: recipes[name] for name in inventory.lacking(v)}) for v in videos
+        ]
         unsaved: Unsaved = defaultdict(dict)
         self._saved_at = time.monotonic()
         try:
             for position, outcome in self._extractor.extract(jobs, self._note_speed):
-                video = videos[position]
+                self._take(videos[position], outcome, unsaved)
                 self._bar.advance()
-                if not (isinstance(outcome, Failed) or inventory.digests.is_unchanged(video.path)):
-                    outcome = Failed("the file changed after it was scanned")
-                if isinstance(outcome, Failed):
-                    inventory.failure_log.record(video, outcome.reason)
-                    continue
-                inventory.failure_log.clear(video)
-                for name, rows in outcome.rows.items():
-                    attributes = {
-                        **outcome.video._asdict(),
-                        "arithmetic": rows.arithmetic,
-                        "device": self._device_type,
-                    }
-                    if rows.fine_tuned_classes:
-                        attributes[FINE_TUNED] = rows.fine_tuned_classes
-                    unsaved[name][video.digest] = VideoRows(rows.features, rows.times, attributes)
-                if (
-                    time.monotonic() - self._saved_at > SHARD_SECONDS
-                    or size_of(unsaved) > SHARD_BYTES
-                ):
+                is_due = time.monotonic() - self._saved_at > SHARD_SECONDS
+                if is_due or bytes_in(unsaved) > SHARD_BYTES:
                     self._save(unsaved)
         finally:  # finished videos are kept even after Ctrl-C
             self._save(unsaved)
+
+    def _take(self, video: VideoFile, outcome: "Extracted | Failed", unsaved: Unsaved) -> None:
+        inventory = self._inventory
+        if not (isinstance(outcome, Failed) or inventory.digests.is_unchanged(video.path)):
+            outcome = Failed("the file changed after it was scanned")
+        if isinstance(outcome, Failed):
+            inventory.failure_log.record(video, outcome.reason)
+            return
+        inventory.failure_log.clear(video)
+        facts = outcome.video._asdict() | {"device": self._device_type}
+        for name, rows in outcome.rows.items():
+            attributes = facts | {"arithmetic": rows.arithmetic}
+            if rows.fine_tuned_classes:
+                attributes[FINE_TUNED] = rows.fine_tuned_classes
+            unsaved[name][video.digest] = VideoRows(rows.features, rows.times, attributes)
 
     def _save(self, unsaved: Unsaved) -> None:
         seconds, self._saved_at = time.monotonic() - self._saved_at, time.monotonic()
@@ -101,5 +105,5 @@ class FeatureStage:
         self._bar.advance(0)
 
 
-def size_of(unsaved: Unsaved) -> int:
+def bytes_in(unsaved: Unsaved) -> int:
     return sum(rows.features.nbytes for videos in unsaved.values() for rows in videos.values())

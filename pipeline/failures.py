@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.artifacts import read_record
 from pipeline.corpus import VideoFile
-from pipeline.files import write_json, write_text
+from pipeline.files import read_record, write_json, write_text
 
 
 class Failure(NamedTuple):

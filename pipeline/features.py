@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from extractors.recipes import RECIPES, Precision, Recipe
 from extractors.weights.published import UNTRAINED, Published
 from pipeline import weights_cache
 from pipeline.errors import InputError
 from pipeline.identity import FileDigests, key_of
+from pipeline.weights_cache import Weights
 
 NOT_DOWNLOADED = "not downloaded"
 
@@ -30,12 +31,6 @@ class Feature:
         return key_of(self.settings)
 
 
-class Weights(NamedTuple):
-    path: str
-    digest: str
-    origin: str
-
-
 def imported(name: str) -> Feature:
     return Feature(name, {"extractor": "imported", "version": 1})
 
@@ -46,19 +41,19 @@ def bind(
     files = {}
     for key, published in recipe.weight_files().items():
         if (given := getattr(recipe, key)) == UNTRAINED:
-            files[key] = Weights(UNTRAINED, UNTRAINED, UNTRAINED)
+            files[key] = Weights(Path(UNTRAINED), UNTRAINED, UNTRAINED)
         elif given is None:
             files[key] = default_weights(published, digests, download=download)
         elif digest := digests.of([Path(given)])[0]:
-            files[key] = Weights(given, digest, f"named by the user: {Path(given).name}")
+            files[key] = Weights(Path(given), digest, f"named by the user: {Path(given).name}")
         else:
             advice = "Give a file; `avsd weights import` converts TF-Hub modules."
             raise InputError(f"features.{name}.{key}: {given} cannot be read. {advice}")
     settings = {"extractor": recipe.extractor, "version": recipe.version, **recipe.model_dump()}
     return Feature(
         name,
-        settings | {key: file.digest for key, file in files.items()} | {"precision": precision},
-        recipe.model_copy(update={key: file.path for key, file in files.items()}),
+        settings | {key: file.sha256 for key, file in files.items()} | {"precision": precision},
+        recipe.model_copy(update={key: str(file.path) for key, file in files.items()}),
         {key: file.origin for key, file in files.items()},
     )
 
@@ -66,14 +61,14 @@ def bind(
 def default_weights(published: Published, digests: FileDigests, *, download: bool) -> Weights:
     cached = weights_cache.lookup(published.name)
     if cached is None and not download:
-        return Weights("", NOT_DOWNLOADED, NOT_DOWNLOADED)
+        return Weights(Path(), NOT_DOWNLOADED, NOT_DOWNLOADED)
     cached = cached or weights_cache.fetch(published)
     if digests.of([cached.path]) != [cached.sha256]:
         raise InputError(
             f"{cached.path} is damaged. Run `avsd weights fetch {published.name}`, "
             "or import the file again."
         )
-    return Weights(str(cached.path), cached.sha256, cached.origin)
+    return cached
 
 
 def stored_recipe(settings: dict[str, Any], digests: FileDigests) -> Recipe | None:

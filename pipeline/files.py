@@ -18,6 +18,14 @@ def read_json(path: Path) -> Any:
     return read_parsed(path, json.loads, "JSON", MAX_JSON_BYTES)
 
 
+def read_record(path: Path) -> dict[str, Any]:
+    """Empty if it is absent or damaged."""
+    try:
+        return read_json(path)
+    except InputError:
+        return {}
+
+
 def read_parsed(path: Path, parse: Callable[[bytes], Any], language: str, limit: int) -> Any:
     try:
         if path.stat().st_size > limit:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -12,6 +13,7 @@ from pipeline.progress import Bar
 
 KEY_HEX_DIGITS = 20
 FILES_WORTH_A_BAR = 100
+SAVE_SECONDS = 60
 
 Stamp = tuple[int, int, int]
 
@@ -62,7 +64,9 @@ class FileDigests:
 
     def _read(self, stale: list[Path], stamps: dict[Path, Stamp | None]) -> None:
         with ExitStack() as stack:
-            pool = ThreadPoolExecutor()
+            if any(stamps[path] for path in stale):
+                stack.callback(self._save)  # a scan that is stopped keeps what it has read
+            pool, saved_at = ThreadPoolExecutor(), time.monotonic()
             stack.callback(pool.shutdown, cancel_futures=True)
             shown = len(stale) >= FILES_WORTH_A_BAR
             bar = stack.enter_context(Bar("scan", len(stale), "files")) if shown else None
@@ -72,8 +76,9 @@ class FileDigests:
                     self._known[str(path)] = stamps[path], digest
                 if bar:
                     bar.advance()
-        if any(stamps[path] for path in stale):
-            self._save()
+                if time.monotonic() - saved_at > SAVE_SECONDS:
+                    self._save()
+                    saved_at = time.monotonic()
 
     def remember(self, path: Path, digest: str) -> None:
         """Of a file that the caller has just written."""
@@ -97,6 +102,11 @@ class FileDigests:
     def _is_known(self, path: Path, stamp: Stamp | None) -> bool:
         known = self._known.get(str(path))
         return known is not None and known[0] == stamp
+
+
+def source_digests(workdir: Path, *, trust_cache: bool = True) -> FileDigests:
+    """Of the user's videos, weights and .npy files."""
+    return FileDigests(workdir, "digests", trust_cache=trust_cache)
 
 
 def store_checksums(workdir: Path, *, trust_cache: bool = True) -> FileDigests:

@@ -8,7 +8,7 @@ SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def stop(_number: int) -> None:
-    # Let the saving finish. A second Ctrl-C ends the process at once, which is safe too.
+    # Let the saving finish. Outside it a second Ctrl-C ends the process, which is safe too.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

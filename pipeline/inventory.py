@@ -5,14 +5,15 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 from pathlib import Path
 
-from pipeline.artifacts import changes, read_record
+from pipeline.artifacts import changes
 from pipeline.config import Config
 from pipeline.corpus import VideoFile, read_video_list, scan, write_video_list
 from pipeline.errors import InputError, counted
 from pipeline.failures import Failure, FailureLog
 from pipeline.feature_store import FeatureStore, RowsOnDisk
 from pipeline.features import NOT_DOWNLOADED, bind, imported
-from pipeline.identity import FileDigests, key_of
+from pipeline.files import read_record
+from pipeline.identity import FileDigests, key_of, source_digests
 
 NPY = frozenset({"npy"})
 
@@ -29,14 +30,16 @@ class Inventory:
         started_ns: int,
         *,
         rescan: bool,
-        redo: bool,
+        since_ns: int,
         download: bool,
     ) -> None:
+        """Rows from before `since_ns` do not count as done."""
         self.config = config
+        self._checksums, self._download = checksums, download
         self.started_ns = started_ns
-        self.redo = redo
+        self.since_ns = since_ns
         self.done_elsewhere = 0  # videos that other workers have stored since this one started
-        self.digests = FileDigests(config.workdir, "digests", trust_cache=not rescan)
+        self.digests = source_digests(config.workdir, trust_cache=not rescan)
         self.failure_log = FailureLog(config.workdir)
         self.videos = scan(config.data.videos, self.digests) if config.recipes else {}
         # What each feature's rows are made from, by video id: the videos, or .npy files.
@@ -44,14 +47,17 @@ class Inventory:
             name: scan(folders, self.digests, NPY) for name, folders in config.imports.items()
         }
         self.identity_of_sources = cache(self._identity_of_sources)
+
+    @cached_property
+    def stores(self) -> dict[str, FeatureStore]:
+        """This is where weights are first needed, which a scan can do without."""
+        config = self.config
         features = [
-            bind(name, recipe, config.precision, self.digests, download=download)
+            bind(name, recipe, config.precision, self.digests, download=self._download)
             for name, recipe in config.recipes.items()
         ]
-        self.stores = {
-            feature.name: FeatureStore(
-                config.workdir, feature, checksums, since_ns=started_ns if redo else 0
-            )
+        return {
+            feature.name: FeatureStore(config.workdir, feature, self._checksums, self.since_ns)
             for feature in (*features, *map(imported, config.imports))
         }
 
@@ -130,7 +136,7 @@ class Inventory:
         if NOT_DOWNLOADED in settings.values():
             changed = ["the weights will be downloaded"]
         not_yet = "not extracted yet" if name in self.config.recipes else "not imported yet"
-        causes = ["forced"] if self.redo else changed or [not_yet]
+        causes = ["forced"] if self.since_ns else changed or [not_yet]
         again = f" ({count:,} failed before)" if (count := len(self.failed(name))) else ""
         return ", ".join([*causes, counted(lacking, "video")]) + again
 

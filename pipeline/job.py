@@ -11,38 +11,16 @@ from pipeline.config import Config
 from pipeline.errors import InputError, StageError, counted, some
 from pipeline.extraction import FeatureStage
 from pipeline.failures import Failure
+from pipeline.forcing import forced_since
 from pipeline.identity import key_of, store_checksums
 from pipeline.inventory import Inventory
+from pipeline.layout import views_of
 from pipeline.names import Stage
 from pipeline.scoring.measures import has_java
 from pipeline.splits import Splits, split_of
-from pipeline.tokens import TOKENS_FILE
-from pipeline.vocabulary import VOCABULARY_FILE
 
-WEIGHTS_FILE, TRAINING_FILE = "model.safetensors", "training.json"
-CURVES_FILE = "events.out.tfevents.avsd"
-ANSWERS_FILE, SCORES_FILE, REPORT_FILE = "answers.json", "scores.json", "report.html"
-SAMPLES_FILE, SAMPLE_ANSWERS = "samples.json", 12  # kept for the report alone
 MISSING_SHOWN = 100
 SKIP_ADVICE = "To go on without them, set data.skip_missing_videos = true."
-
-
-def views_of(stage: str, name: str) -> dict[str, str]:
-    """For each file of an output, its fixed name under the work folder."""
-    match stage, name:
-        case "tokens", "vocabulary":
-            return {VOCABULARY_FILE: f"tokens/{VOCABULARY_FILE}"}
-        case "tokens", split:
-            return {TOKENS_FILE: f"tokens/{split}.h5"}
-        case "train", model:
-            return {
-                f: f"checkpoints/{model}/{f}" for f in (WEIGHTS_FILE, TRAINING_FILE, CURVES_FILE)
-            }
-        case "generate", _:
-            return {ANSWERS_FILE: f"results/{name}.json"}
-        case "score", _:
-            return {SCORES_FILE: f"results/{name}.scores.json"}
-    return {REPORT_FILE: REPORT_FILE}
 
 
 class Job:
@@ -61,13 +39,17 @@ class Job:
         self._split_rows_identity = cache(self._split_rows)
 
     @cached_property
+    def _forced_ns(self) -> int:
+        return forced_since(self.config.workdir, self.force, self.started_ns) if self.force else 0
+
+    @cached_property
     def inventory(self) -> Inventory:
         return Inventory(
             self.config,
             self.checksums,
             self.started_ns,
             rescan=self.force == "scan",
-            redo=self.force in ("scan", "features"),
+            since_ns=self._forced_ns if self.force in ("scan", "features") else 0,
             download=self._download,
         )
 
@@ -148,7 +130,7 @@ class Job:
                 "the validation tokens": self.tokens("valid"),
                 "the features": self._rows_identity(model, ["train", "valid"]),
             },
-            forced=bool(settings.features) and self.inventory.redo,
+            forced=bool(settings.features and self.inventory.since_ns),
         )
 
     def answers(self, model: str, test: str) -> Artifact:
@@ -200,7 +182,7 @@ class Job:
         inputs |= {f"model {model}": self.checkpoint(model) for model in self.config.models}
         inputs |= {f"answers {m}/{t}": self.answers(m, t) for m, t in self.answered}
         inputs |= {f"scores {m}/{t}": self.scores(m, t) for m, t in self.scored}
-        return self._artifact("report", "report", inputs=inputs, forced=inventory.redo)
+        return self._artifact("report", "report", inputs=inputs, forced=bool(inventory.since_ns))
 
     def missing_videos(self, feature: str, split: str, present: Container[str]) -> str | None:
         """A sentence that names the videos of a split which a feature has no source for."""
@@ -251,6 +233,6 @@ class Job:
             settings or {},
             {label: each if isinstance(each, str) else each.key for label, each in inputs.items()},
             views_of(stage, name),
-            since_ns=self.started_ns if redo else 0,
+            since_ns=self._forced_ns if redo else 0,
             outdates=outdates,
         )

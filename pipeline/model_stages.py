@@ -20,23 +20,23 @@ from pipeline.devices import pick_device
 from pipeline.dialogs import with_answers
 from pipeline.errors import InputError, StageError, counted, some
 from pipeline.files import write_json
-from pipeline.job import (
+from pipeline.job import MISSING_SHOWN, SKIP_ADVICE, Job
+from pipeline.layout import (
     ANSWERS_FILE,
     CURVES_FILE,
-    MISSING_SHOWN,
     SAMPLE_ANSWERS,
     SAMPLES_FILE,
-    SKIP_ADVICE,
+    TOKENS_FILE,
     TRAINING_FILE,
+    VOCABULARY_FILE,
     WEIGHTS_FILE,
-    Job,
 )
 from pipeline.progress import Bar, say
 from pipeline.scoring.metrics import MISSING_KEY, UNTRAINED_KEY
 from pipeline.splits import split_of
-from pipeline.tokens import TOKENS_FILE, TokenizedSplit
+from pipeline.tokens import TokenizedSplit
 from pipeline.training import Trainer
-from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
+from pipeline.vocabulary import Vocabulary
 
 SEARCH_BATCH = {"cpu": 64, "cuda": 256}
 

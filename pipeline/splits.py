@@ -5,11 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.artifacts import read_record
 from pipeline.config import Config
 from pipeline.dialogs import Dialog, identity_of, read_dialogs, turn_by_turn
 from pipeline.errors import InputError
-from pipeline.files import write_json
+from pipeline.files import read_record, write_json
 from pipeline.identity import key_of, sha256
 from pipeline.scoring.references import Question, References, own_answers, read_references
 
@@ -62,7 +61,7 @@ class Splits:
         if stored := read_record(path):
             return Outline(**stored)
         dialogs = self._parsed[split] = self._read(split)
-        outline = Outline(identity_of(dialogs), [(d.image_id, len(d.dialog) - 1) for d in dialogs])
+        outline = Outline(identity_of(dialogs), [d.last_turn for d in dialogs])
         if self._config.workdir.is_dir():
             with suppress(OSError):
                 write_json(path, outline._asdict())

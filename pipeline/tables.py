@@ -18,14 +18,14 @@ Table = dict[str, Any]
 Section = TypeVar("Section", bound=BaseModel)
 
 
-def located(text: str, folder: Path) -> Path:
+def path_from(text: str, folder: Path) -> Path:
     return folder / Path(text).expanduser()
 
 
 def _path(value: object, info: ValidationInfo) -> Path:
     if not isinstance(value, str) or not value or "\0" in value:
         raise ValueError("should be a path in quotes")
-    return located(value, Path(str(info.context)))
+    return path_from(value, Path(str(info.context)))
 
 
 ConfigPath = Annotated[Path, BeforeValidator(_path)]

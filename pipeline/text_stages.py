@@ -3,10 +3,18 @@
 from pathlib import Path
 
 from pipeline.files import read_json, write_json
-from pipeline.job import ANSWERS_FILE, SAMPLE_ANSWERS, SAMPLES_FILE, SCORES_FILE, Job
+from pipeline.job import Job
+from pipeline.layout import (
+    ANSWERS_FILE,
+    SAMPLE_ANSWERS,
+    SAMPLES_FILE,
+    SCORES_FILE,
+    TOKENS_FILE,
+    VOCABULARY_FILE,
+)
 from pipeline.scoring.metrics import over_seeds, score_file
-from pipeline.tokens import TOKENS_FILE, TokenizedSplit
-from pipeline.vocabulary import VOCABULARY_FILE, Vocabulary
+from pipeline.tokens import TokenizedSplit
+from pipeline.vocabulary import Vocabulary
 
 
 def count_words(job: Job, folder: Path) -> None:

@@ -16,7 +16,6 @@ from pipeline.dialogs import Dialog, is_undisclosed
 from pipeline.vocabulary import Vocabulary
 
 TOKENS_FORMAT = 1
-TOKENS_FILE = "tokens.h5"
 FIELDS = "caption", "summary", "question", "answer"
 
 Ids = NDArray[np.int32]

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from extractors.batch_limit import BatchLimit
 from models.dialog_model import DialogModel
-from models.losses import Losses, dialog_losses
+from models.losses import Losses, dialog_losses, mean_loss
 from models.settings import ModelSettings
 from pipeline import interrupts
 from pipeline.batches import Examples, Indices
@@ -77,9 +78,12 @@ class Trainer:
 
     def fit(self, title: str, state_path: Path, curves: Curves) -> None:
         """Goes on from `state_path` if it exists, and ends with the best epoch's weights."""
-        if state_path.exists():
-            self._restore(load_file(state_path))
-            say(f"{title}: resuming after step {self.steps:,}")
+        try:
+            if state_path.exists():
+                self._restore(load_file(state_path))
+                say(f"{title}: resuming after step {self.steps:,}")
+        except SafetensorError:
+            say(f"{title}: {state_path} is damaged, so training starts again.", "yellow")
         save_at = time.monotonic() + SAVE_SECONDS
         total = self.settings.epochs * self._epoch_steps
         with interrupts.deferred() as stop, Bar(title, total, "steps", self.steps) as bar:
@@ -97,7 +101,7 @@ class Trainer:
         self.model.load_state_dict(self._best_weights)
 
     def _run(self, bar: Bar) -> Iterator[None]:
-        """Pauses after each step and each validation."""
+        """Pauses after each batch and each epoch."""
         settings = self.settings
         for done in range(len(self._valid_losses), settings.epochs):
             if done - self.best_epoch >= settings.patience:
@@ -109,7 +113,11 @@ class Trainer:
                 bar.advance()
                 yield
             self._read_losses()
-            self._valid_losses.append(checked(self.evaluate(), "in validation"))
+            parts = []
+            for losses in self.validation():
+                parts.append(losses)
+                yield
+            self._valid_losses.append(finite(mean_loss(parts), "in validation"))
             if self.best_epoch == done + 1:
                 self._best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
             latest, best = self._valid_losses[-1], min(self._valid_losses)
@@ -141,17 +149,16 @@ class Trainer:
             shares.append(share.detach())
         return torch.stack(shares).sum()
 
-    @torch.no_grad()
-    def evaluate(self) -> float:
+    def validation(self) -> Iterator[Losses]:
         self.model.eval()
-        batches = self._valid.sorted_batches(self._limit.size)
-        with self._autocast:
-            each = [dialog_losses(self.model, *self._valid.batch(b, self._device)) for b in batches]
-        return Losses._make(map(sum, zip(*each, strict=True))).mean.item()
+        for indices in self._valid.sorted_batches(self._limit.size):
+            with torch.no_grad(), self._autocast:
+                losses = dialog_losses(self.model, *self._valid.batch(indices, self._device))
+            yield losses
 
     def _read_losses(self) -> None:
         for loss in torch.stack(self._unread).tolist() if self._unread else []:
-            self._step_losses.append(checked(loss, f"at step {len(self._step_losses) + 1:,}"))
+            self._step_losses.append(finite(loss, f"at step {len(self._step_losses) + 1:,}"))
         self._unread.clear()
 
     def _plot(self, curves: Curves) -> None:
@@ -191,7 +198,7 @@ class Trainer:
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
 
-def checked(loss: float, when: str) -> float:
+def finite(loss: float, when: str) -> float:
     if not math.isfinite(loss):
         raise StageError(
             f"the loss is not finite {when}. Try a lower learning_rate_factor, "

@@ -11,7 +11,8 @@ from pipeline.errors import InputError
 from pipeline.feature_store import indexes_in, intact_shards, list_shards
 from pipeline.features import NOT_DOWNLOADED
 from pipeline.identity import store_checksums
-from pipeline.job import Job, views_of
+from pipeline.job import Job
+from pipeline.layout import views_of
 
 # Luigi's own command takes no lock on the work folder, so a fresh partial file may be in use.
 PARTIAL_IDLE_SECONDS = 3600

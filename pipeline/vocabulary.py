@@ -13,7 +13,6 @@ from pipeline.files import check_format, read_json, write_json
 from pipeline.words import split_words
 
 VOCABULARY_FORMAT = 1
-VOCABULARY_FILE = "vocabulary.json"
 
 
 class Vocabulary:

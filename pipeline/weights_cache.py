@@ -16,7 +16,7 @@ from pipeline.progress import Bar, say
 DOWNLOAD_CHUNK_BYTES = 2**18
 
 
-class Cached(NamedTuple):
+class Weights(NamedTuple):
     path: Path
     sha256: str
     origin: str
@@ -27,27 +27,27 @@ def weights_folder() -> Path:
     return Path(os.environ.get("AVSD_WEIGHTS") or cache / "avsd-pipeline" / "weights").absolute()
 
 
-def lookup(name: str) -> Cached | None:
+def lookup(name: str) -> Weights | None:
     """Writes nothing, so a filled folder may be read-only."""
     note = weights_folder() / f"{name}.json"
     if not note.exists():
         return None
     content = read_json(note)
-    cached = Cached(note.with_name(content["file"]), content["sha256"], content["origin"])
+    cached = Weights(note.with_name(content["file"]), content["sha256"], content["origin"])
     return cached if cached.path.exists() else None
 
 
-def keep(name: str, file: Path, origin: str) -> Cached:
+def keep(name: str, file: Path, origin: str) -> Weights:
     """The note is written last, and an earlier file stays for whoever is still using it."""
     digest = sha256(file) or ""
-    cached = Cached(weights_folder() / f"{name}-{digest[:12]}{file.suffix}", digest, origin)
+    cached = Weights(weights_folder() / f"{name}-{digest[:12]}{file.suffix}", digest, origin)
     copy_file(file, cached.path)
     note = {"file": cached.path.name, "sha256": digest, "origin": origin}
     write_json(weights_folder() / f"{name}.json", note)
     return cached
 
 
-def fetch(published: Published) -> Cached:
+def fetch(published: Published) -> Weights:
     """Of several workers that ask at once, one downloads and the others wait for it."""
     name, problems = published.name, []
     lock = locked(weights_folder() / f".{name}.lock", f"another download of {name}")
@@ -124,7 +124,7 @@ def import_weights(source: str, target: Path | None) -> tuple[str, Path]:
     file = Path(source)
     is_module = file.is_dir() or "://" in source
     tensors = read_module(source) if is_module else read_checkpoint(file)
-    name = vet(tensors, source)
+    name = vet(tensors, source, as_default=target is None)
     with tempfile.TemporaryDirectory() as scratch:
         if is_module:
             file = Path(scratch, "converted.pt")  # the name is in the bytes, and so in the identity

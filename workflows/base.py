@@ -88,7 +88,8 @@ class ArtifactTask(JobTask):
 
     def work(self) -> None:
         self.job.finish_extracting()  # frees the device, if another worker wrote the indexes
-        self.job.inventory.refresh()
+        if self.stage != "tokens":  # which needs neither videos nor weights
+            self.job.inventory.refresh()
         self.artifact().make(self.build)
 
     def steps(self) -> Iterator[Step]:

@@ -33,7 +33,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Set a config key, such as decode.beam=3."),
 ]
-Until = Annotated[Stage, typer.Option(help="Stop after this stage.")]
+LastStage = Annotated[Stage, typer.Option(help="Stop after this stage.")]
 Force = Annotated[Stage | None, typer.Option(help="Redo this stage and all that depend on it.")]
 Workdir = Annotated[Path, typer.Option(metavar="DIR", help="Where the features go.")]
 Source = Annotated[Path, typer.Argument(help="A config, or a work folder.")]
@@ -77,7 +77,7 @@ def doctor(config: ConfigFile, overrides: Overrides = None) -> None:
 @app.command()
 def run(
     config: ConfigFile,
-    until: Until = "report",
+    until: LastStage = "report",
     force: Force = None,
     overrides: Overrides = None,
     workers: Workers = None,
@@ -94,7 +94,7 @@ def run(
 @app.command()
 def plan(
     config: ConfigFile,
-    until: Until = "report",
+    until: LastStage = "report",
     force: Force = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -150,9 +150,9 @@ def import_features(
 @weights.command("list")
 def list_weights() -> None:
     """Show which default weights are here, and where each came from."""
-    from workflows import feature_commands
+    from workflows import weight_commands
 
-    feature_commands.list_weights()
+    weight_commands.list_weights()
 
 
 @weights.command("fetch")
@@ -160,9 +160,9 @@ def fetch_weights(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
 ) -> None:
     """Download default weights: those named, or ResNeXt, both I3Ds and VGGish."""
-    from workflows import feature_commands
+    from workflows import weight_commands
 
-    feature_commands.fetch_weights(names or ["resnext101", "i3d_rgb", "i3d_flow", "vggish"])
+    weight_commands.fetch_weights(names or ["resnext101", "i3d_rgb", "i3d_flow", "vggish"])
 
 
 @weights.command("import")
@@ -173,9 +173,9 @@ def import_weights(
     ] = None,
 ) -> None:
     """Make a publisher's checkpoint or TF-Hub module the default of its network."""
-    from workflows import feature_commands
+    from workflows import weight_commands
 
-    feature_commands.import_weights(source, to)
+    weight_commands.import_weights(source, to)
 
 
 @app.command()
@@ -191,9 +191,9 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Give the official scores of any system's answers."""
-    from workflows import commands
+    from workflows import score_command
 
-    commands.score(result, references, against, protocol, as_json=as_json)
+    score_command.score(result, references, against, protocol, as_json=as_json)
 
 
 @app.command()
@@ -262,7 +262,7 @@ def submit(
     ] = None,
     jobs: Annotated[int, typer.Option(min=1, help="How many, each on one node.")] = 1,
     scheduler: SchedulerUrl = None,
-    until: Until = "report",
+    until: LastStage = "report",
     force: Force = None,
     overrides: Overrides = None,
 ) -> None:

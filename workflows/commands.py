@@ -1,4 +1,4 @@
-"""What each `avsd` command does, and what it prints."""
+"""The commands that plan and run a job."""
 
 import json
 import time
@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from extractors.decoder_pool import start_fork_server
+from pipeline import forcing
 from pipeline.errors import InputError
 from pipeline.files import read_json
-from pipeline.job import ANSWERS_FILE, SCORES_FILE, Job
+from pipeline.job import Job
+from pipeline.layout import ANSWERS_FILE, SCORES_FILE
 from pipeline.locks import work_folder_lock
-from pipeline.names import Protocol, Stage
+from pipeline.names import Stage
 from pipeline.progress import say
-from pipeline.scoring.metrics import UNTRAINED_KEY, compare, score_file
-from pipeline.scoring.references import read_references
 from workflows import crew, worker
-from workflows.tables import Row, comparison_rows, print_scores, print_table, score_rows
+from workflows.tables import Row, print_scores, print_table, score_rows
 from workflows.tasks import Until
 
 FAILURES_SHOWN = 10
@@ -81,12 +81,13 @@ def run(goal: Until, workers: int | None = None, scheduler: str | None = None) -
             f'--scheduler takes a URL such as http://localhost:8082, not "{scheduler}"'
         )
     goal = worker.joining(goal, scheduler) if scheduler else goal
-    job = goal.job
-    with work_folder_lock(job.config.workdir, shared=bool(scheduler)):
-        bring_up_to_date(goal, workers, scheduler)
+    job, workdir = goal.job, goal.job.config.workdir
+    with work_folder_lock(workdir, shared=bool(scheduler)):
+        with forcing.noted(workdir, job.force, job.started_ns):
+            bring_up_to_date(goal, workers, scheduler)
         if goal.stage in ("score", "report") and job.scored:
             print_scores(rows_of(job))
-    say(f"The outputs are in {job.config.workdir}")
+    say(f"The outputs are in {workdir}")
     job.check_videos(goal.stage)
 
 
@@ -107,33 +108,6 @@ def check_first(job: Job, features: list[str], models: list[str]) -> None:
             raise InputError(f"{finding.topic}: {finding.text}")
         if finding.verdict == "note":
             say(f"{finding.topic}: {finding.text}", "yellow")
-
-
-def score(
-    result: Path,
-    references: Path,
-    against: Path | None,
-    protocol: Protocol | None,
-    *,
-    as_json: bool,
-) -> None:
-    wanted = read_references(references)
-    scored = score_file(result, wanted, protocol)
-    scores = scored.as_json()
-    rows = [*score_rows(str(result), scores, None)]
-    if against:
-        other = score_file(against, wanted, protocol)
-        scores["against"] = compare(scored, other)
-        rows += [
-            *score_rows(str(against), other.as_json(), None),
-            *comparison_rows(scores["against"]),
-        ]
-    if UNTRAINED_KEY in scores:
-        say("These answers come from features with untrained, random weights.", "yellow")
-    if as_json:
-        print(json.dumps(scores, indent=1))
-    else:
-        print_scores(rows)
 
 
 def demo(folder: Path) -> None:

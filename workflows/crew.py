@@ -18,7 +18,7 @@ STOP_SECONDS = 60  # to save a large model's state
 
 
 def visible_gpus(device: str) -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them. None if the config pins a device."""
+    """As CUDA_VISIBLE_DEVICES names them. Empty if the config pins a device."""
     if device not in ("auto", "cuda"):
         return []
     import torch

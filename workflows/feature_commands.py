@@ -1,11 +1,10 @@
-"""The commands that make features alone, move them in and out, and fetch their weights."""
+"""The commands that make features alone, and move them in and out."""
 
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from extractors.weights.published import PUBLISHED
-from pipeline import npy_files, weights_cache
+from pipeline import npy_files
 from pipeline.errors import InputError, StageError, counted
 from pipeline.feature_store import indexes_in
 from pipeline.locks import work_folder_lock
@@ -94,20 +93,3 @@ def export(source: Path, target: Path, names: str | None, *, overwrite: bool) ->
     for name, index in chosen.items():
         count = npy_files.export_rows(index, target, test_videos, overwrite=overwrite)
         print(f"{target / name}: {counted(count, 'video')}")
-
-
-def list_weights() -> None:
-    print(f"In {weights_cache.weights_folder()}:")
-    for name in PUBLISHED:
-        cached = weights_cache.lookup(name)
-        print(f"{name:11}", f"{cached.sha256[:12]}  {cached.origin}" if cached else "not here")
-
-
-def fetch_weights(names: Sequence[str]) -> None:
-    for published in [choose(PUBLISHED, name, "weights fetch") for name in names]:
-        print(f"{published.name}: {weights_cache.fetch(published).path}")
-
-
-def import_weights(source: str, target: Path | None) -> None:
-    name, path = weights_cache.import_weights(source, target)
-    print(f"{path} holds weights of {name}." if target else f"{path} is now the default of {name}.")

@@ -8,7 +8,8 @@ from pathlib import Path
 from pipeline.config import Config, load_config
 from pipeline.errors import InputError, counted
 from pipeline.files import write_text
-from pipeline.job import REPORT_FILE, Job
+from pipeline.job import Job
+from pipeline.layout import REPORT_FILE
 from pipeline.progress import say
 from pipeline.tables import choose
 
@@ -53,23 +54,24 @@ def ask(
     path: Path, video: Path, model: str | None, summary: str | None, overrides: Sequence[str]
 ) -> None:
     config = load_config(path, overrides)
-    if not config.published:
+    if not config.model_tables:
         raise InputError(f"{path} has no model")
-    model = model or next(iter(config.published))
-    choose(dict.fromkeys([*config.published, *config.models]), model, "--model")
+    model = model or config.model_tables[0]
+    choose(dict.fromkeys([*config.model_tables, *config.models]), model, "--model")
     if not video.is_file():
         raise InputError(f"{video} is not a file")
     from pipeline.conversation import Conversation  # imports torch
 
-    known = summary_in_dialogs(config, video.stem) if summary is None else summary
-    conversation = Conversation(config, model, video, known)
+    given = {"caption": summary or "", "summary": summary or ""}
+    texts = texts_in_dialogs(config, video.stem) if summary is None else given
+    conversation, known = Conversation(config, model, video, texts), texts.get("summary")
     told = f'Its summary: "{known}"' if known else "It has no summary: --summary gives it one."
     say(f"Ask {model} about {video.name}. {told}", "dim")
     for question in questions():
         print(conversation.answer(question), flush=True)
 
 
-def summary_in_dialogs(config: Config, video_id: str) -> str:
+def texts_in_dialogs(config: Config, video_id: str) -> dict[str, str]:
     job = Job(config, time.time_ns(), download=False)
     dialogs = (
         d
@@ -77,7 +79,8 @@ def summary_in_dialogs(config: Config, video_id: str) -> str:
         if path.exists()
         for d in job.splits.dialogs(split)
     )
-    return next((dialog.summary for dialog in dialogs if dialog.image_id == video_id), "")
+    about = (dialog for dialog in dialogs if dialog.image_id == video_id)
+    return next((dialog.model_dump(include={"caption", "summary"}) for dialog in about), {})
 
 
 def questions() -> Iterator[str]:

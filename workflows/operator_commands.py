@@ -53,9 +53,10 @@ def submit(goal: Until, jobs: int, url: str | None, sbatch: Sequence[str]) -> No
         raise InputError(
             "several jobs need a --scheduler that they all reach: see `avsd scheduler`"
         )
-    options = {key.lstrip("-"): value for key, _, value in (each.partition("=") for each in sbatch)}
+    parts = (each.partition("=") for each in sbatch)
+    options = {key.lstrip("-"): value if equals else True for key, equals, value in parts}
     if not all(options) or not all(options.values()):
-        raise InputError("--sbatch takes KEY=VALUE, such as gpus-per-node=4")
+        raise InputError("--sbatch takes KEY=VALUE or a flag, such as gpus-per-node=4 or exclusive")
     logs = goal.job.config.workdir / "slurm"
     logs.mkdir(parents=True, exist_ok=True)
     if not worker.plan(goal):  # also checks the inputs and fetches weights, before any waiting

@@ -45,7 +45,9 @@ class Run:
         return submitit.helpers.DelayedSubmission(Run(self.arguments))
 
 
-def submit(arguments: Sequence[str], logs: Path, jobs: int, options: dict[str, str]) -> list[Any]:
+def submit(
+    arguments: Sequence[str], logs: Path, jobs: int, options: dict[str, str | bool]
+) -> list[Any]:
     """`options` are those of sbatch, without their dashes."""
     if submitit.SlurmExecutor.affinity() < 0:
         raise InputError("SLURM's commands are not on this machine")

@@ -8,7 +8,7 @@ import luigi
 from pipeline import text_stages
 from pipeline.artifacts import Artifact
 from pipeline.files import write_text
-from pipeline.job import REPORT_FILE
+from pipeline.layout import REPORT_FILE
 from pipeline.names import STAGES
 from pipeline.npy_files import import_rows
 from pipeline.splits import split_of

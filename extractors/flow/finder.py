@@ -32,7 +32,7 @@ class FlowFinder:
         elif recipe.flow == "dis":
             from extractors.flow.dis import dis
 
-            self._method = dis
+            self._method, self._device = dis, torch.device("cpu")
 
     @torch.inference_mode()
     def __call__(self, pairs: Sequence[Pair]) -> Floats:

@@ -13,8 +13,8 @@ from pipeline.config import Config
 from pipeline.failures import FailureLog
 from pipeline.feature_store import indexes_in
 from pipeline.files import read_json
-from pipeline.identity import FileDigests
-from pipeline.job import SAMPLES_FILE, SCORES_FILE, TRAINING_FILE, views_of
+from pipeline.identity import source_digests
+from pipeline.layout import SAMPLES_FILE, SCORES_FILE, TRAINING_FILE, views_of
 from pipeline.names import METRICS
 from pipeline.report.features import Indexed, read_index
 
@@ -49,7 +49,7 @@ def render(workdir: Path, config: Config | None = None) -> str:
     names = None
     if config:
         paths = {n: p for n, p in paths.items() if n in config.recipes or n in config.imports}
-        models = *config.models, *config.published
+        models = *config.models, *config.model_tables
         names = {*config.models, *(f"{m}/{test}" for m in models for test in config.tests)}
     indexes = {name: read_index(path) for name, path in paths.items()}
     outputs = shown_outputs(workdir, names)
@@ -63,7 +63,7 @@ def render(workdir: Path, config: Config | None = None) -> str:
     if videos:
         from pipeline.report.samples import sample_videos  # imports torch
 
-        samples = sample_videos(indexes, FileDigests(workdir, "digests"))
+        samples = sample_videos(indexes, source_digests(workdir))
     source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     logs = {name: output.read(TRAINING_FILE) for name, output in outputs["train"].items()}

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from extractors.audio import PATCH_SECONDS
-from extractors.decoder_pool import Finished, Job, Sampled, decode
+from extractors.decoder_pool import Finished, Sampled, VideoJob, decode
 from extractors.errors import SetupError
 from extractors.labels import top_actions
 from extractors.recipes import ClipRecipe, Recipe, VGGishRecipe
@@ -39,12 +41,13 @@ def sample_videos(indexes: Mapping[str, Indexed], digests: FileDigests) -> list[
         for name, recipe in own.items():
             with open_stored(indexes[name].path) as index:
                 rows, times = (index[video_id][key][:] for key in ("features", "times"))
-            has_labels = (
-                isinstance(recipe, ClipRecipe) and recipe.weights and not recipe.is_untrained
-            )
+            actions = []
+            if isinstance(recipe, ClipRecipe) and not recipe.is_untrained:
+                with suppress(SetupError):  # its weights or its library are on another machine
+                    actions = top_actions(network(recipe), rows, TOP_ACTIONS)
             features[name] = {
                 "heat_map": feature_map(rows, times, facts["duration"]),
-                "actions": top_actions(network(recipe), rows, TOP_ACTIONS) if has_labels else [],
+                "actions": actions,
                 **(pictures_of(recipe, seen[name], facts["duration"]) if name in seen else {}),
             }
         samples.append({"id": video_id, "duration": facts["duration"], "features": features})
@@ -52,12 +55,13 @@ def sample_videos(indexes: Mapping[str, Indexed], digests: FileDigests) -> list[
 
 
 def network_inputs(
-    path: Any, recipes: Mapping[str, Recipe], duration: float
+    path: Path | None, recipes: Mapping[str, Recipe], duration: float
 ) -> dict[str, list[Window]]:
-    """Only as many windows as are shown. None where the video is no longer to be had."""
-    sparse = {name: thinned(recipe, duration) for name, recipe in recipes.items()}
+    """Only as many windows as are shown. Empty where the video is no longer to be had."""
+    drawn = {n: r for n, r in recipes.items() if isinstance(r, ClipRecipe | VGGishRecipe)}
+    sparse = {name: thinned(recipe, duration) for name, recipe in drawn.items()}
     seen: dict[str, list[Window]] = {}
-    for event in decode(Job(path, sparse)) if path else ():
+    for event in decode(VideoJob(path, sparse)) if path else ():
         if isinstance(event, Sampled):
             seen.setdefault(event.key, []).append(event.window)
         elif isinstance(event, Finished):

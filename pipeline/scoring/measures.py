@@ -29,16 +29,17 @@ class Measure(NamedTuple):
 
 def measure(references: Sentences, answers: Sentences) -> dict[Metric, Measure]:
     """METEOR is left out without Java."""
-    found = dict(zip(METRICS, bleu(references, answers), strict=False))
-    means = {"ROUGE_L": Rouge(), "CIDEr": Cider()}
-    for name in METRICS:
-        if name in means:
-            score, each = means[name].compute_score(references, answers)
-            counts = np.stack([each, np.ones(len(each))], 1)
-            found[name] = Measure(float(score), counts, lambda sums: sums[:, 0] / sums[:, 1])
+    found = dict(zip(METRICS[:4], bleu(references, answers), strict=True))
+    found["ROUGE_L"] = mean_over_answers(*Rouge().compute_score(references, answers))
+    found["CIDEr"] = mean_over_answers(*Cider().compute_score(references, answers))
     if has_java():
         found["METEOR"] = meteor().measure(references, answers)
     return found
+
+
+def mean_over_answers(score: float, each: Numbers) -> Measure:
+    counts = np.stack([each, np.ones(len(each))], 1)
+    return Measure(float(score), counts, lambda sums: sums[:, 0] / sums[:, 1])
 
 
 def bleu(references: Sentences, answers: Sentences) -> list[Measure]:

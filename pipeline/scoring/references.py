@@ -106,15 +106,15 @@ def read_references(path: Path) -> References:
         for dialog in entries(path, content, "dialogs", AnsweredDialog):
             answer = dialog.dialog[-1].answer
             listed.append((dialog.question, [answer] if isinstance(answer, str) else answer))
-    return checked(path, listed)
+    return as_references(path, listed)
 
 
 def own_answers(path: Path, dialogs: list[Dialog]) -> References:
-    last = [(Question(d.image_id, len(d.dialog) - 1), [d.dialog[-1].answer]) for d in dialogs]
-    return checked(path, last)
+    last = [(Question(*d.last_turn), [d.dialog[-1].answer]) for d in dialogs]
+    return as_references(path, last)
 
 
-def checked(path: Path, listed: list[tuple[Question, list[str]]]) -> References:
+def as_references(path: Path, listed: list[tuple[Question, list[str]]]) -> References:
     if hidden := [
         q.video_id for q, texts in listed if not texts or any(map(is_undisclosed, texts))
     ]:

@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from extractors.decoder_pool import Failed, Job, decode
+from extractors.decoder_pool import Failed, VideoJob, decode
 from extractors.decoding import Video
 from extractors.recipes import ResNeXtRecipe, VGGishRecipe
 from tests.videos import scene, tone, windows, write_video
@@ -123,6 +123,8 @@ def test_each_frame_is_scaled_by_its_own_size(base, tmp_path):
     parts = [write_video(tmp_path / f"{i}.ts", half).read_bytes() for i, half in enumerate(halves)]
     (tmp_path / "joined.ts").write_bytes(b"".join(parts))  # its clock restarts, too
     assert np.abs(pixels(tmp_path / "joined.ts") - pixels(base)).mean() < CODING_NOISE
+    list((video := Video(tmp_path / "joined.ts")).read(pictures=False, sound=True))
+    assert video.duration == pytest.approx(96 / 24)
 
 
 def test_rows_keep_their_time_at_a_variable_frame_rate(base, tmp_path):
@@ -191,7 +193,7 @@ def test_a_flash_and_a_beep_fall_in_the_rows_that_hold_their_time(tmp_path):
 
 
 def failure(path):
-    *_, ending = decode(Job(path, {"clips": CLIPS, "patches": PATCHES}))
+    *_, ending = decode(VideoJob(path, {"clips": CLIPS, "patches": PATCHES}))
     assert isinstance(ending, Failed)
     return ending.reason
 

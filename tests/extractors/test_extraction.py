@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from extractors.decoder_pool import Failed, Job
+from extractors.decoder_pool import Failed, VideoJob
 from extractors.extraction import Extractor
 from extractors.runtime import Hardware, network_of
 from tests.tiny import TinyAudioRecipe, TinyRecipe
@@ -30,7 +30,7 @@ def paths(tmp_path_factory):
 
 def test_batches_across_videos_give_each_video_its_own_rows(paths):
     with Extractor(CPU, "fp32") as extractor:
-        together = dict(extractor.extract([Job(path, RECIPES) for path in paths]))
+        together = dict(extractor.extract([VideoJob(path, RECIPES) for path in paths]))
         for place, path in enumerate(paths):
             for key, recipe in RECIPES.items():
                 rows, inputs = together[place].rows[key], windows(path, recipe)
@@ -38,14 +38,14 @@ def test_batches_across_videos_give_each_video_its_own_rows(paths):
                 expected = network_of(recipe)(recipe.sampler().input_layer()(stacked))
                 np.testing.assert_allclose(rows.features, expected, atol=1e-3)
                 assert rows.times.tolist() == [[window.start, window.end] for window in inputs]
-                ((_, alone),) = extractor.extract([Job(path, {key: recipe})])
+                ((_, alone),) = extractor.extract([VideoJob(path, {key: recipe})])
                 assert np.array_equal(alone.rows[key].features, rows.features)
 
 
 def test_progress_is_told_within_a_video_and_once_for_all_its_features(paths):
     stretches = []
     with Extractor(CPU, "fp32") as extractor:
-        ((_, video),) = extractor.extract([Job(paths[0], RECIPES)], stretches.append)
+        ((_, video),) = extractor.extract([VideoJob(paths[0], RECIPES)], stretches.append)
     assert max(stretches) < 1
     assert sum(stretches) == pytest.approx(max(rows.times.max() for rows in video.rows.values()))
 
@@ -66,10 +66,10 @@ class Signalling(TinyRecipe):
     ("number", "cause"), [(signal.SIGKILL, "crashed"), (signal.SIGSTOP, "no progress for 3 s")]
 )
 def test_a_lost_decoder_costs_one_video(paths, number, cause):
-    jobs = [Job(path, RECIPES) for path in paths]
+    jobs = [VideoJob(path, RECIPES) for path in paths]
     with Extractor(CPU, "fp32") as extractor:
         list(extractor.extract(jobs[1:2]))  # the short patience below must not cover start-up
-    doomed = Job(paths[0], {**RECIPES, "fatal": Signalling(signal_number=int(number))})
+    doomed = VideoJob(paths[0], {**RECIPES, "fatal": Signalling(signal_number=int(number))})
     with Extractor(CPU, "fp32", stall_seconds=3) as extractor:
         outcomes = dict(extractor.extract([doomed, doomed, *jobs]))
     assert [isinstance(outcomes[i], Failed) for i in range(7)] == [True] * 2 + [False] * 5
@@ -77,7 +77,7 @@ def test_a_lost_decoder_costs_one_video(paths, number, cause):
 
 
 def test_an_abandoned_extraction_leaves_nothing_for_the_next(paths):
-    jobs = [Job(path, RECIPES) for path in paths]
+    jobs = [VideoJob(path, RECIPES) for path in paths]
     with Extractor(CPU, "fp32") as extractor:
         expected = dict(extractor.extract(jobs))
         abandoned = extractor.extract(jobs * 3)
@@ -94,7 +94,7 @@ def test_rows_that_are_not_finite_fail_the_video(paths, tmp_path):
     state["layer.bias"][0] = torch.inf
     torch.save(state, tmp_path / "w.pt")
     with Extractor(CPU, "fp32") as extractor:
-        job = Job(paths[1], {"": TinyRecipe(weights=str(tmp_path / "w.pt"))})
+        job = VideoJob(paths[1], {"": TinyRecipe(weights=str(tmp_path / "w.pt"))})
         assert list(extractor.extract([job])) == [
             (0, Failed("tiny gave values that are not finite"))
         ]
@@ -105,7 +105,7 @@ import pathlib, re, sys, torch
 from tests.extractors.test_extraction import *
 with Extractor(CPU, "fp32") as extractor:
     recipes = {"clips": TinyRecipe(), "sound": TinyAudioRecipe()}
-    ((_, video),) = extractor.extract([Job(pathlib.Path(sys.argv[1]), recipes)])
+    ((_, video),) = extractor.extract([VideoJob(pathlib.Path(sys.argv[1]), recipes)])
     children = [each.process.pid for each in extractor.decoder_pool.decoders if each.process]
     statuses = [pathlib.Path(f"/proc/{pid}/status").read_text() for pid in ("self", *children)]
 print(len(video.rows["clips"].features), *(re.search(r"VmHWM:\\s*(\\d+)", s)[1] for s in statuses))

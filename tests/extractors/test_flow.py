@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import pad
 
-from extractors.decoder_pool import Job
+from extractors.decoder_pool import VideoJob
 from extractors.decoding import Video
 from extractors.extraction import Extractor
 from extractors.flow.clips import PairSampler
@@ -119,7 +119,7 @@ def panning(path, steps, fps=24):
 def motion(path, **settings):
     """Each row's mean flow to the right, frame by frame, and the rows' times."""
     with Extractor(CPU, "fp32") as extractor:
-        ((_, video),) = extractor.extract([Job(path, {"": TinyFlowRecipe(**settings)})])
+        ((_, video),) = extractor.extract([VideoJob(path, {"": TinyFlowRecipe(**settings)})])
     return 20 * video.rows[""].features[:, 0].mean((2, 3)), video.rows[""].times
 
 

@@ -6,7 +6,7 @@ import torch
 
 from extractors.audio import log_mel, mel_filters
 from extractors.clips import resize
-from extractors.decoder_pool import Job
+from extractors.decoder_pool import VideoJob
 from extractors.extraction import Extractor
 from extractors.labels import top_actions
 from extractors.recipes import RECIPES, I3DRecipe
@@ -50,7 +50,7 @@ def test_a_clip_matches_through_the_default_recipes(checkpoint, precision, devic
     names = "resnext101", "i3d_rgb", "vggish"
     recipes = {name: RECIPES[name](weights=checkpoint(name)) for name in names}
     with Extractor(Hardware(torch.device(device), 2), precision) as extractor:
-        ((_, video),) = extractor.extract([Job(PARITY / "clip.mp4", recipes)])
+        ((_, video),) = extractor.extract([VideoJob(PARITY / "clip.mp4", recipes)])
     for name, rows in video.rows.items():
         exact = precision == "fp32" and name != "vggish"  # its reference has another resampler
         assert rows.features.shape == EXPECTED[f"clip_{name}"].shape
@@ -59,7 +59,9 @@ def test_a_clip_matches_through_the_default_recipes(checkpoint, precision, devic
 
 def test_real_i3d_weights_match_and_recognise_weight_lifting(real):
     recipe = I3DRecipe(weights=str(real("i3d_rgb_tfhub.pt")))
-    jobs = [Job(path, {"": recipe}) for path in (PARITY / "clip.mp4", real("v_GGSY1Qvo990.mp4"))]
+    jobs = [
+        VideoJob(path, {"": recipe}) for path in (PARITY / "clip.mp4", real("v_GGSY1Qvo990.mp4"))
+    ]
     with Extractor(CPU, "auto") as extractor:
         rows = {place: video.rows[""].features for place, video in extractor.extract(jobs)}
     assert relative_error(rows[0], EXPECTED["clip_i3d_rgb_tfhub"]) < 0.025

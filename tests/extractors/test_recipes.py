@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 
 from extractors.audio import PatchSampler, log_mel
 from extractors.clips import resize
-from extractors.decoder_pool import Failed, Job, decode
+from extractors.decoder_pool import Failed, VideoJob, decode
 from extractors.decoding import Video
 from extractors.errors import SetupError
 from extractors.extraction import Extractor
@@ -31,7 +31,7 @@ CLIP = PARITY / "clip.mp4"
 
 def rows_of(path=CLIP, **recipes):
     with Extractor(CPU, "fp32") as extractor:
-        ((_, video),) = extractor.extract([Job(path, recipes)])
+        ((_, video),) = extractor.extract([VideoJob(path, recipes)])
     return {key: rows.features for key, rows in video.rows.items()}
 
 
@@ -190,7 +190,7 @@ DECORD_CASES = {  # with whether decord must manage it
 def test_decord_gives_the_right_frames_or_refuses(tmp_path, make, must_work):
     pytest.importorskip("decord")
     path = make(tmp_path)
-    *events, ending = decode(Job(path, {"": ResNeXtRecipe(decoder="decord")}))
+    *events, ending = decode(VideoJob(path, {"": ResNeXtRecipe(decoder="decord")}))
     if isinstance(ending, Failed):
         assert not must_work
         assert "decord" in ending.reason

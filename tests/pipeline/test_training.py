@@ -6,6 +6,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from models.architectures import new_model
+from models.losses import mean_loss
 from models.settings import PRESETS, ModelSettings
 from pipeline import training
 from pipeline.batches import Examples, Located
@@ -52,7 +53,7 @@ def test_the_best_epoch_is_kept_and_tensorboard_shows_them_all(device, tmp_path)
     trainer = fit(trainer_of(device, patience=99, **OVERFITTING), tmp_path)
     valid_losses = [epoch.valid_loss for epoch in trainer.epochs]
     assert trainer.epochs[-1].train_loss < trainer.epochs[0].train_loss / 2
-    assert trainer.evaluate() == pytest.approx(min(valid_losses))
+    assert mean_loss(trainer.validation()) == pytest.approx(min(valid_losses))
     assert min(valid_losses) < valid_losses[-1]
     curves = EventAccumulator(str(tmp_path)).Reload()
     assert [point.value for point in curves.Scalars("loss/valid")] == pytest.approx(valid_losses)
@@ -106,10 +107,28 @@ def test_the_full_size_presets_learn(tmp_path, preset, device):
     examples = answering(["yes no", "no"], settings, [rows] * len(settings.features))
     model = new_model(settings, len(VOCABULARY), [2048] * len(settings.features))
     trainer = Trainer(model, examples, examples, torch.device(device))
-    before = trainer.evaluate()
+    before = mean_loss(trainer.validation())
     for _ in range(8):
         trainer.step(np.arange(2))
-    assert trainer.evaluate() < 0.9 * before
+    assert mean_loss(trainer.validation()) < 0.9 * before
+
+
+def test_a_signal_does_not_wait_for_the_validation_to_end(tmp_path, monkeypatch):
+    trainer, validation = trainer_of(batch_size=1), Trainer.validation
+
+    def interrupted(self):
+        signal.raise_signal(signal.SIGINT)
+        return validation(self)
+
+    monkeypatch.setattr(Trainer, "validation", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fit(trainer, tmp_path)
+    assert (trainer.steps, trainer.epochs, (tmp_path / "state").exists()) == (16, [], True)
+
+
+def test_a_damaged_state_is_passed_over(tmp_path):
+    (tmp_path / "state").write_bytes(b"half of a fi")
+    assert len(fit(trainer_of(epochs=2), tmp_path).epochs) == 2
 
 
 def test_a_checkpoint_stands_alone(tmp_path):

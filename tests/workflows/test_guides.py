@@ -93,6 +93,22 @@ def test_ask_answers_as_a_run_does_with_the_recipe_that_was_trained_on(avsd, con
     assert "not trained yet" in ask(job / "empty.mp4", "--set=workdir=new", status=2).err
 
 
+def test_ask_gives_a_model_the_caption_of_a_known_video(avsd, config, monkeypatch):
+    content = json.loads((path := config.with_name("valid.json")).read_text())
+    content["dialogs"][0]["caption"] = "he sits down"
+    path.write_text(json.dumps(content))
+    both, seen = "--set=models.text.video_text=both", []
+    avsd("run", config, both, "--until=train")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("Who?"))
+    monkeypatch.setattr(
+        "pipeline.conversation.beam_search", lambda asked, _: seen.append(asked[0][1]) or [[5]]
+    )
+    avsd("ask", config, config.parent / "videos/C.mp4", "--model=text")
+    assert len(seen[0].texts["summary"].values) == len(
+        ["<sos>", "he", "sits", "down", "a", "man", "<eos>"]
+    )
+
+
 def test_the_dataset_puts_streams_on_one_grid(avsd, tmp_path):
     video = write_video(
         tmp_path / "v.mp4", scene(120), sound=np.sin(np.arange(220_500) ** 1.3 / 99)

@@ -1,11 +1,13 @@
 """`avsd run` and `avsd plan` on a whole job."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from signal import SIGTERM
 
 import h5py
 import pytest
@@ -201,6 +203,26 @@ def test_luigis_own_command_runs_the_tasks_and_reports_failure(config):
     assert luigi() == 0
     assert (config.parent / "work/tokens/test_final.h5").exists()
     assert luigi("data.min_word_count=99") == 1
+
+
+def test_a_forced_run_that_was_cut_short_carries_on(avsd, config, monkeypatch):
+    def stages():
+        return {step["stage"] for step in avsd("plan", config, "--force=features", "--json").json}
+
+    avsd("run", config)
+    with monkeypatch.context() as patch:
+        patch.setattr("pipeline.model_stages.generate", lambda *_: os.kill(os.getpid(), SIGTERM))
+        avsd("run", config, "--force=features", status=128 + SIGTERM)
+    assert stages() == {"generate", "score", "report"}
+    avsd("run", config, "--force=features")
+    assert stages() == {"features", "train", "generate", "score", "report"}
+
+
+@pytest.mark.parametrize(("stage", "videos"), [("tokens", "absent"), ("scan", "videos")])
+def test_an_early_stage_needs_no_weights(avsd, config, stage, videos):
+    absent = "--set=features.tiny.weights=absent.pt", f"--set=data.videos={videos}"
+    avsd("run", config, *absent, f"--until={stage}")
+    assert avsd("plan", config, *absent, f"--until={stage}", "--json").json == []
 
 
 def test_missing_videos_are_skipped_when_asked_and_all_tests_answered(avsd, config):

@@ -155,6 +155,7 @@ def test_fine_tuned_weights_load_only_when_named(avsd, checkpoint, tmp_path):
     state |= {key: value[:157] for key, value in state.items() if key.startswith("logits")}
     torch.save(state, path := tmp_path / "rgb_charades.pt")
     assert "fine-tuned to 157 classes" in avsd("weights", "import", path, status=2).err
+    avsd("weights", "import", path, "--to", tmp_path / "converted.pt")
     options = (
         "--features=i3d_rgb",
         f"--workdir={tmp_path}",

@@ -11,7 +11,7 @@ TextSource = Literal["history", "summary", "query"]
 Architecture = Literal["mtn", "mstn"]
 Weight = Annotated[float, Field(ge=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -25,14 +25,14 @@ class ModelSettings(Settings):
     architecture: Architecture = "mtn"
     features: list[str] = ["resnext101"]
     video_text: Literal["summary", "caption", "both", "none"] = "summary"
-    history_turns: Annotated[int, Field(ge=0)] | Literal["all"] = "all"
+    history_turns: Annotated[int, Field(ge=0, le=10**9)] | Literal["all"] = "all"
     pointers: list[TextSource] = ["summary", "query"]
     """The texts that words can be copied from. "summary" is whatever `video_text` chose."""
     generator: Literal["embedding", "linear"] = "embedding"
     norm: Literal["pre", "post"] = "pre"
 
-    width: Count = 512
-    layers: Count = 6
+    width: Annotated[int, Field(ge=1, le=2**14)] = 512
+    layers: Annotated[int, Field(ge=1, le=100)] = 6
     heads: Count = 16
     feed_forward_ratio: Count = 4
     dropout: Share = 0.5
@@ -107,5 +107,5 @@ PRESETS: dict[str, dict[str, Any]] = {
 class SearchSettings(Settings):
     beam: Annotated[int, Field(ge=1, le=100)] = 5
     max_words: Annotated[int, Field(ge=1, le=200)] = 29
-    length_reward: float = 1.0
+    length_reward: Annotated[float, Field(ge=-100, le=100)] = 1.0
     """Added to an answer's log-probability for each token: the papers' "length penalty"."""

@@ -1,5 +1,6 @@
 """A job's config: its tables, and how they refer to each other."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -146,7 +147,7 @@ class Reader:
             raise InputError("data.train and data.valid are both needed to train a model")
         return Config(
             source=self.source,
-            workdir=general.workdir.resolve(),
+            workdir=Path(os.path.realpath(general.workdir)),
             device=general.device,
             data=data,
             tests=tests,

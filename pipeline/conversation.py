@@ -13,6 +13,7 @@ from extractors.extraction import Extractor
 from extractors.recipes import Recipe
 from extractors.runtime import Hardware
 from models.search import beam_search
+from pipeline.artifacts import changes
 from pipeline.batches import Examples, Located
 from pipeline.checkpoints import Checkpoint, load_checkpoint
 from pipeline.config import Config
@@ -45,7 +46,11 @@ class Conversation:
         path = self._config.workdir / views_of("train", name)[WEIGHTS_FILE]
         if not path.exists():
             raise InputError(f"{name} is not trained yet. Run `avsd run {self._config.source}`.")
-        return load_checkpoint(path, self._device)
+        checkpoint = load_checkpoint(path, self._device)
+        then, now = checkpoint.model.settings.model_dump(), self._config.models[name].model_dump()
+        if changed := changes(then, now):
+            say(f"{name} is as it was trained, before this change: {', '.join(changed)}", "yellow")
+        return checkpoint
 
     def answer(self, question: str) -> str:
         vocabulary = self._members[0].vocabulary

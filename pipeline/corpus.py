@@ -10,6 +10,7 @@ from pipeline.files import check_format, read_json, write_json
 from pipeline.identity import FileDigests, key_of
 
 LIST_FORMAT = 1
+UNREADABLE = "unreadable-"
 VIDEO_EXTENSIONS = frozenset(
     {"3g2", "3gp", "asf", "avi", "divx", "dv", "f4v", "flv", "m2ts", "m2v", "m4v", "mkv", "mov"}
     | {"mp4", "mpeg", "mpg", "mts", "mxf", "ogv", "qt", "ts", "vob", "webm", "wmv", "y4m"}
@@ -21,6 +22,10 @@ class VideoFile(NamedTuple):
     id: str
     path: Path
     digest: str
+
+    @property
+    def is_readable(self) -> bool:
+        return not self.digest.startswith(UNREADABLE)
 
 
 def walk(root: Path, extensions: frozenset[str] = VIDEO_EXTENSIONS) -> Iterator[Path]:
@@ -70,7 +75,7 @@ def scan(
     found = zip(paths.items(), digests.of(list(paths.values())), strict=True)
     # An unreadable file gets an identity all the same, so that it fails alone, with its reason.
     return {
-        video_id: VideoFile(video_id, path, digest or f"unreadable-{key_of(video_id)}")
+        video_id: VideoFile(video_id, path, digest or UNREADABLE + key_of(video_id))
         for (video_id, path), digest in found
     }
 
@@ -79,9 +84,11 @@ def read_video_list(path: Path) -> dict[str, str]:
     """Content digests by video id."""
     if not path.exists():
         return {}
-    content = read_json(path)
-    check_format(path, content.get("format_version"), LIST_FORMAT)
-    return content["videos"]
+    match read_json(path):
+        case {"format_version": version, "videos": dict(videos)}:
+            check_format(path, version, LIST_FORMAT)
+            return videos
+    raise InputError(f"{path} is not a list of videos that avsd wrote. Move it away.")
 
 
 def write_video_list(path: Path, videos: dict[str, str]) -> None:

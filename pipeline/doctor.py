@@ -1,6 +1,7 @@
 """Finds in seconds what would otherwise fail hours into a run. It reads no video whole."""
 
 import math
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
@@ -24,6 +25,7 @@ from pipeline.identity import source_digests
 from pipeline.inventory import NPY
 from pipeline.job import SKIP_ADVICE, Job
 from pipeline.scoring.measures import has_java
+from pipeline.splits import split_of
 from pipeline.upkeep import size_of
 
 TIMED_VIDEOS = 30
@@ -57,6 +59,7 @@ class Doctor:
             n: partial(self._weights, n) for n in self._config.recipes if n in self._features
         }
         checks |= {"dialogs": self._dialogs} if self._models else {}
+        checks |= {"splits": self._splits} if self._models else {}
         checks |= {"java": java} if self._models and self._job.scored else {}
         for topic, check in (checks | {"disk": self._disk}).items():
             try:
@@ -123,9 +126,21 @@ class Doctor:
         asked = {video for split in job.splits.paths for video in job.splits.video_ids(split)}
         return "ok", f"about {counted(len(asked), 'video')}"
 
+    def _splits(self) -> Opinion:
+        splits = self._job.splits
+        tests = (split_of(name) for name, test in self._config.tests.items() if not test.every_turn)
+        for other in ("train", *tests):
+            if shared := set(splits.video_ids("valid")) & set(splits.video_ids(other)):
+                told = f"{counted(len(shared), 'video')} with {splits.paths[other]}"
+                return "note", f"data.valid, which chooses the best epoch, shares {told}"
+        return "ok", "data.valid has videos of its own"
+
     def _disk(self) -> Opinion:
         workdir = self._config.workdir
-        free = shutil.disk_usage(next(p for p in (workdir, *workdir.parents) if p.exists())).free
+        nearest = next(path for path in (workdir, *workdir.parents) if path.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            return "problem", f"{nearest} is not a folder that can be written to"
+        free = shutil.disk_usage(nearest).free
         sizes = [self._checkpoint_bytes(model) for model in self._models]
         needed = self._feature_bytes()
         needed += CHECKPOINT_COPIES * sum(sizes) + TRAINING_COPIES * max(sizes, default=0)

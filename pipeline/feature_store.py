@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +23,7 @@ from pipeline.errors import StageError
 from pipeline.features import Feature
 from pipeline.files import write_bytes
 from pipeline.identity import FileDigests, key_of
+from pipeline.progress import say
 
 SHARD_FORMAT = 1
 SHARD_BYTES = 256 * 2**20
@@ -78,7 +79,21 @@ def open_stored(path: Path) -> h5py.File:
 
 def indexes_in(workdir: Path) -> dict[str, Path]:
     """By the feature's name."""
-    return {path.stem: path for path in sorted(workdir.glob("features/[!.]*.h5"))}
+    found = {}
+    for path in sorted(workdir.glob("features/[!.]*.h5")):
+        if "identity" in index_attributes(path):
+            found[path.stem] = path
+        else:
+            say(f"Passing over {path}: it is damaged, or not a feature's index.", "yellow")
+    return found
+
+
+def index_attributes(path: Path) -> dict[str, Any]:
+    try:
+        with open_stored(path) as index:
+            return dict(index.attrs)
+    except StageError:  # absent or damaged: it is only a view, and will be written again
+        return {}
 
 
 def shard_folder(workdir: Path, feature: Feature) -> Path:
@@ -177,22 +192,20 @@ class FeatureStore:
 
     def index_is_current(self, videos: Mapping[str, str]) -> bool:
         identity = key_of(self.feature.key, self._links(videos))
-        return self._index_attributes().get("identity") == identity
+        return index_attributes(self.index_path).get("identity") == identity
 
     def indexed_settings(self) -> dict[str, Any]:
         """The recipe that the index shows now, which may be an earlier one."""
-        return json.loads(self._index_attributes().get("recipe", "{}"))
+        return json.loads(index_attributes(self.index_path).get("recipe", "{}"))
+
+    def indexed_videos(self) -> set[str]:
+        with suppress(StageError), open_stored(self.index_path) as index:
+            return set(index)
+        return set()
 
     def _links(self, videos: Mapping[str, str]) -> dict[str, tuple[str, str]]:
         shard_of = self._shard_of
         return {name: (shard_of[sha], sha) for name, sha in videos.items() if sha in shard_of}
-
-    def _index_attributes(self) -> dict[str, Any]:
-        try:
-            with open_stored(self.index_path) as index:
-                return dict(index.attrs)
-        except StageError:  # absent or damaged: it is only a view, and will be written again
-            return {}
 
     @contextmanager
     def _building(self, content: io.BytesIO) -> Iterator[h5py.File]:

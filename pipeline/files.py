@@ -21,9 +21,10 @@ def read_json(path: Path) -> Any:
 def read_record(path: Path) -> dict[str, Any]:
     """Empty if it is absent or damaged."""
     try:
-        return read_json(path)
+        content = read_json(path)
     except InputError:
         return {}
+    return content if isinstance(content, dict) else {}
 
 
 def read_parsed(path: Path, parse: Callable[[bytes], Any], language: str, limit: int) -> Any:
@@ -34,7 +35,9 @@ def read_parsed(path: Path, parse: Callable[[bytes], Any], language: str, limit:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        raise InputError(
+            f"{path} is not UTF-8 text. If it is {language}, save it as UTF-8."
+        ) from error
     except ValueError as error:
         raise InputError(f"{path} is not valid {language}: {error}") from error
     except RecursionError as error:
@@ -69,7 +72,8 @@ def replacing(path: Path) -> Iterator[Path]:
         sync(partial)
         partial.replace(path)
     except OSError as error:
-        error.filename = error.filename or str(path)  # a full disk names no file
+        if error.filename in (None, str(partial)):  # a full disk names no file
+            error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)

@@ -23,6 +23,8 @@ def opened(path: Path, format_version: int) -> h5py.File:
     try:
         file = h5py.File(path, "r", locking=False)  # which fails on some network file systems
     except OSError as error:
-        raise StageError(f"{path} cannot be read ({error}). Try `avsd verify`.") from error
+        raise StageError(
+            f"{path} cannot be read ({error}). Run `avsd verify`, then the job."
+        ) from error
     check_format(path, file.attrs.get("format_version"), format_version)
     return file

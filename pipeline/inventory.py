@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from pipeline.errors import InputError, counted
 from pipeline.failures import Failure, FailureLog
 from pipeline.feature_store import FeatureStore, RowsOnDisk
 from pipeline.features import NOT_DOWNLOADED, bind, imported
-from pipeline.files import read_record
 from pipeline.identity import FileDigests, key_of, source_digests
+from pipeline.progress import say
 
 NPY = frozenset({"npy"})
 
@@ -71,7 +72,9 @@ class Inventory:
         return earlier | digests_by_id(self.videos)
 
     def scan_reason(self) -> str | None:
-        before, after = read_record(self.list_path).get("videos", {}), self.listed()
+        before, after = {}, self.listed()
+        with suppress(InputError):  # a config's run writes a damaged list anew
+            before = read_video_list(self.list_path)
         counts = {
             "new": len(after.keys() - before.keys()),
             "changed": sum(before.get(name, digest) != digest for name, digest in after.items()),
@@ -184,7 +187,11 @@ class Inventory:
             if not store.index_is_current(videos := self.to_show(name)):
                 if name in self.config.imports:
                     self.locate(name, videos)  # checks their shapes
+                before = store.indexed_videos()
                 store.write_index(videos)
+                if not self.config.source and (gone := len(before - store.indexed_videos())):
+                    advice = "Their rows are kept: name them too, or go back to their settings."
+                    say(f"{counted(gone, 'video')} left {store.index_path}. {advice}", "yellow")
         self.failure_log.show(self.failures())
 
     def locate(self, name: str, video_ids: Iterable[str]) -> dict[str, RowsOnDisk]:

@@ -6,6 +6,10 @@ WEIGHTS_FILE, TRAINING_FILE = "model.safetensors", "training.json"
 CURVES_FILE = "events.out.tfevents.avsd"
 ANSWERS_FILE, SCORES_FILE, REPORT_FILE = "answers.json", "scores.json", "report.html"
 SAMPLES_FILE, SAMPLE_ANSWERS = "samples.json", 12  # kept for the report alone
+ALL_VIEWS = (
+    *("videos.json", "failures.jsonl", REPORT_FILE, "features/*.h5", "results/*/*.json"),
+    *(f"tokens/{VOCABULARY_FILE}", "tokens/*.h5", f"checkpoints/*/{WEIGHTS_FILE}"),
+)
 
 
 def views_of(stage: str, name: str) -> dict[str, str]:

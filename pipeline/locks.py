@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from pipeline.errors import InputError
+from pipeline.layout import ALL_VIEWS
 from pipeline.progress import say
 
 NO_LOCKS_HERE = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
@@ -29,5 +31,9 @@ def locked(path: Path, waiting_for: str, *, shared: bool = False) -> Iterator[No
 
 
 def work_folder_lock(workdir: Path, *, shared: bool = False) -> AbstractContextManager[None]:
-    """Only workers under one scheduler share it."""
-    return locked(workdir / "store" / "locks" / "run", f"another run on {workdir}", shared=shared)
+    """Only workers under one scheduler share it. A new work folder must have nothing in the way."""
+    lock = workdir / ".lock"
+    found = next((path for pattern in ALL_VIEWS for path in workdir.glob(pattern)), None)
+    if found and not lock.exists() and not (workdir / "store" / "locks").exists():
+        raise InputError(f"{found} could be overwritten. Move it, or choose another work folder.")
+    return locked(lock, f"another run on {workdir}", shared=shared)

@@ -78,6 +78,8 @@ def find_features(folders: Sequence[Path]) -> dict[str, list[Path]]:
 
 
 def feature_folders(folder: Path) -> list[Path]:
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give the folder of .npy files.")
     found = dict.fromkeys(path.parent.resolve() for path in walk(folder, NPY))
     if not found:
         raise InputError(f"no .npy files were found in {folder}")

@@ -1,5 +1,6 @@
 """Reads and checks TOML tables, with errors that name the key at fault."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,7 @@ Section = TypeVar("Section", bound=BaseModel)
 
 
 def path_from(text: str, folder: Path) -> Path:
-    return folder / Path(text).expanduser()
+    return folder / os.path.expanduser(text)  # noqa: PTH111 - pathlib raises on an unknown user
 
 
 def _path(value: object, info: ValidationInfo) -> Path:

@@ -72,6 +72,10 @@ def unused_features(workdir: Path, jobs: Sequence[Job]) -> Iterator[Path]:
                 raise InputError(
                     f"run `avsd weights fetch` first: the weights tell which rows are {name}'s"
                 )
+            if lost := [f.path for f in inventory.sources[name].values() if not f.is_readable]:
+                raise InputError(
+                    f"{lost[0]} cannot be read, so its rows cannot be told from unused ones"
+                )
             videos = inventory.to_show(name)
             needed |= store.shards_of(videos.values())
             if store.index_is_current(videos):

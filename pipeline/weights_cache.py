@@ -30,11 +30,13 @@ def weights_folder() -> Path:
 def lookup(name: str) -> Weights | None:
     """Writes nothing, so a filled folder may be read-only."""
     note = weights_folder() / f"{name}.json"
-    if not note.exists():
-        return None
-    content = read_json(note)
-    cached = Weights(note.with_name(content["file"]), content["sha256"], content["origin"])
-    return cached if cached.path.exists() else None
+    match read_json(note) if note.exists() else None:
+        case None:
+            return None
+        case {"file": str(file), "sha256": str(digest), "origin": str(origin)}:
+            path = note.parent / file
+            return Weights(path, digest, origin) if path.exists() else None
+    raise WeightsError(f"{note} is damaged. Remove it, and fetch or import the weights again.")
 
 
 def keep(name: str, file: Path, origin: str) -> Weights:

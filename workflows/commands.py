@@ -1,6 +1,7 @@
 """The commands that plan and run a job."""
 
 import json
+import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -31,7 +32,7 @@ def goal_of(
     started_ns: int | None = None,
 ) -> Until:
     # Workers that name one config in different ways must still derive the same tasks.
-    path = config.absolute().parent.resolve() / config.name if config else ""
+    path = Path(os.path.realpath(config.parent), config.name) if config else ""
     return Until(
         stage=until,
         config=str(path),

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.config import Config, load_config
@@ -11,12 +12,15 @@ from pipeline.files import write_text
 from pipeline.job import Job
 from pipeline.layout import REPORT_FILE
 from pipeline.progress import say
-from pipeline.tables import choose
+from pipeline.tables import choose, path_from
+from workflows import worker
+from workflows.commands import goal_of
 
 
 def init(folders: Sequence[Path], target: Path) -> None:
     from pipeline.discovery import config_text, discover
 
+    target = path_from(str(target), Path())  # a shell leaves the ~ of --to=~/file alone
     if target.exists():
         raise InputError(f"{target} exists already. Name another file with --to.")
     found = discover(folders)
@@ -48,6 +52,10 @@ def report(source: Path) -> None:
         raise InputError(f"{workdir} holds no outputs yet")
     write_text(workdir / REPORT_FILE, render(workdir, config))
     print(workdir / REPORT_FILE)
+    if config:
+        with suppress(InputError):  # the inputs are on another machine
+            for step in worker.plan(goal_of(source, [], "score", offline=True)):
+                say(f"Not up to date: {step}", "yellow")
 
 
 def ask(
@@ -85,10 +93,14 @@ def texts_in_dialogs(config: Config, video_id: str) -> dict[str, str]:
 
 def questions() -> Iterator[str]:
     """Until the input ends. Only a person gets a prompt."""
-    while True:
+    while sys.stdin:
         if sys.stdin.isatty():
             print("> ", end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.readline()):
+        try:
+            line = sys.stdin.readline()
+        except UnicodeDecodeError as error:
+            raise InputError(f"the questions are not {error.encoding} text") from error
+        if not line:
             return
         if question := line.lstrip("\ufeff").strip():
             yield question

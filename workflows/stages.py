@@ -2,6 +2,8 @@
 
 import luigi
 
+from extractors.errors import SetupError
+from pipeline.errors import InputError
 from workflows.base import JobTask
 from workflows.tasks import Until
 
@@ -18,7 +20,10 @@ class StageTask(JobTask):
         return self.clone(Until, stage=self.task_family.lower())
 
     def complete(self) -> bool:
-        return self.requires().complete() and not self.job.failed_videos(self.requires().stage)
+        try:
+            return self.requires().complete() and not self.job.failed_videos(self.requires().stage)
+        except (InputError, SetupError) as error:  # Luigi would wrap it in a traceback
+            raise SystemExit(f"avsd: {error}") from None
 
     def work(self) -> None:
         self.job.check_videos(self.requires().stage)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from extractors.weights.published import PUBLISHED
 from pipeline import weights_cache
-from pipeline.tables import choose
+from pipeline.tables import choose, path_from
 
 
 def list_weights() -> None:
@@ -21,5 +21,5 @@ def fetch_weights(names: Sequence[str]) -> None:
 
 
 def import_weights(source: str, target: Path | None) -> None:
-    name, path = weights_cache.import_weights(source, target)
+    name, path = weights_cache.import_weights(source, target and path_from(str(target), Path()))
     print(f"{path} holds weights of {name}." if target else f"{path} is now the default of {name}.")

@@ -97,7 +97,7 @@ def test_a_mistake_is_named(path, override, message):
     ("content", "cause"),
     [
         (b"a = ", "not valid TOML"),
-        (TEXT.encode("utf-16"), "Save it as UTF-8"),
+        (TEXT.encode("utf-16"), "save it as UTF-8"),
         (b"a = " + b"[" * 5000, "nested too deeply|not valid TOML"),
         (b"#" * 2**21, "larger than the limit"),
         (b"", "nothing to do"),

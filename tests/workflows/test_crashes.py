@@ -140,3 +140,25 @@ def test_gc_removes_only_what_no_config_uses_and_only_when_told(avsd, config):
 
 def test_gc_does_not_guess_without_the_weights(avsd, config):
     assert "weights fetch" in avsd("gc", config, "--set=extract.features=['vggish']", status=2).err
+
+
+def test_gc_does_not_take_an_unmounted_disk_for_unused_videos(avsd, config):
+    avsd("run", config)
+    (video := config.parent / "videos/A.mp4").unlink()
+    video.symlink_to("/unmounted/A.mp4")
+    assert "A.mp4 cannot be read" in avsd("gc", config, "--delete", status=2).err
+    assert len(stored_videos(config.parent / "work")) == 10
+
+
+def test_files_that_are_not_ours_are_neither_overwritten_nor_collected(avsd, config):
+    (work := config.parent / "work").mkdir()
+    (work / "report.html").write_text("mine")
+    assert "report.html could be overwritten" in avsd("run", config, status=2).err
+    (work / "report.html").unlink()
+    avsd("run", config)
+    (work / "features/mine.h5").write_text("mine")
+    avsd("gc", config, "--delete")
+    avsd("report", work)
+    assert (work / "features/mine.h5").read_text() == "mine"
+    shutil.rmtree(work / "store")
+    avsd("run", config)

@@ -104,9 +104,7 @@ def test_ask_gives_a_model_the_caption_of_a_known_video(avsd, config, monkeypatc
         "pipeline.conversation.beam_search", lambda asked, _: seen.append(asked[0][1]) or [[5]]
     )
     avsd("ask", config, config.parent / "videos/C.mp4", "--model=text")
-    assert len(seen[0].texts["summary"].values) == len(
-        ["<sos>", "he", "sits", "down", "a", "man", "<eos>"]
-    )
+    assert len(seen[0].texts["summary"].values) == 1 + 3 + 2 + 1  # caption and summary
 
 
 def test_the_dataset_puts_streams_on_one_grid(avsd, tmp_path):

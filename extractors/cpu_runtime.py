@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, fx, nn
 
+from extractors.byte_stem import ByteStem
 from extractors.media import Floats
 
 # A None entry makes the import of the converter fail, which `openvino` allows for.
@@ -43,17 +44,22 @@ def constant(tensor: Tensor) -> Node:
     return ops.constant(tensor.detach().contiguous().numpy(), shared_memory=True)
 
 
-def convolution(conv: nn.Conv2d | nn.Conv3d, x: Node) -> Node:
+def convolution(conv: nn.Conv2d | nn.Conv3d, x: Node, weight: Node, bias: Tensor | None) -> Node:
     geometry = np.array([conv.stride, conv.padding, conv.padding, conv.dilation]).tolist()
-    if conv.groups == 1:
-        y = ops.convolution(x, constant(conv.weight), *geometry)
-    else:
-        y = ops.group_convolution(
-            x, constant(conv.weight.unflatten(0, (conv.groups, -1))), *geometry
-        )
-    if conv.bias is None:
-        return y
-    return ops.add(y, constant(conv.bias.view(1, -1, *[1] * len(conv.stride))))
+    y = (ops.convolution if conv.groups == 1 else ops.group_convolution)(x, weight, *geometry)
+    return y if bias is None else ops.add(y, constant(bias.view(1, -1, *[1] * len(conv.stride))))
+
+
+def byte_pixels(stem: ByteStem, clips: Node) -> Node:
+    """In place of the input layer. This is how OpenVINO is told that values are bytes."""
+    x = ops.transpose(ops.convert(clips, np.float32), np.array([0, 4, 1, 2, 3]))
+    low, high = map(constant, stem.pixel_range)
+    return ops.fake_quantize(x, np.float32(0), np.float32(255), low, high, 256)
+
+
+def byte_convolution(stem: ByteStem, x: Node) -> Node:
+    weight = ops.multiply(ops.convert(constant(stem.steps), np.float32), constant(stem.step_size))
+    return convolution(stem.replaces, x, weight, stem.bias)
 
 
 def max_pool(pool: nn.MaxPool2d | nn.MaxPool3d, x: Node) -> Node:
@@ -73,7 +79,9 @@ def layer(module: nn.Module, x: Node) -> Node:
         case nn.ReLU():
             return ops.relu(x)
         case nn.Conv2d() | nn.Conv3d():
-            return convolution(module, x)
+            weight, groups = module.weight, module.groups
+            weight = weight.unflatten(0, (groups, -1)) if groups > 1 else weight
+            return convolution(module, x, constant(weight), module.bias)
         case nn.MaxPool2d() | nn.MaxPool3d():
             return max_pool(module, x)
         case nn.AvgPool3d(padding=0):
@@ -88,17 +96,19 @@ def layer(module: nn.Module, x: Node) -> Node:
     raise NotImplementedError(f"no OpenVINO translation for {module}")
 
 
-def translate(network: nn.Module, batch: NDArray[Any]) -> ov.Model:
-    traced = fx.symbolic_trace(network)
+def translate(network: nn.Sequential, batch: NDArray[Any], stem: ByteStem | None) -> ov.Model:
+    traced = fx.symbolic_trace(network[1] if stem else network)
     parameter = ops.parameter(batch.shape, batch.dtype)
     values: dict[fx.Node, Node] = {}
     for node in traced.graph.nodes:
         arguments = fx.node.map_arg(node.args, values.__getitem__)
         match node.op:
             case "placeholder":
-                values[node] = parameter
+                values[node] = byte_pixels(stem, parameter) if stem else parameter
             case "get_attr":
                 values[node] = constant(operator.attrgetter(node.target)(traced))
+            case "call_module" if stem and traced.get_submodule(node.target) is stem.replaces:
+                values[node] = byte_convolution(stem, *arguments)
             case "call_module":
                 values[node] = layer(traced.get_submodule(node.target), *arguments)
             case "output":
@@ -125,16 +135,22 @@ class OpenVinoRunner:
     """Runs batches shaped like `batch`, up to `lanes` at once, each on its share of the cores."""
 
     def __init__(
-        self, network: nn.Module, batch: NDArray[Any], arithmetic: str, lanes: int, cores: int
+        self,
+        network: nn.Sequential,
+        batch: NDArray[Any],
+        arithmetic: str,
+        lanes: int,
+        cores: int,
+        stem: ByteStem | None = None,
     ) -> None:
-        self.arithmetic = arithmetic
+        self.arithmetic = f"{arithmetic}+int8" if stem else arithmetic
         settings = {
             "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[arithmetic],
             "NUM_STREAMS": str(lanes),
             "INFERENCE_NUM_THREADS": cores,
             "ENABLE_CPU_PINNING": False,  # the decoders need the same cores
         }
-        self._model = core().compile_model(translate(network, batch), "CPU", settings)
+        self._model = core().compile_model(translate(network, batch, stem), "CPU", settings)
         self._lane = threading.local()
 
     def __call__(self, batch: NDArray[Any]) -> Floats:

@@ -36,6 +36,8 @@ class Recipe(BaseModel):
     version: ClassVar[int] = 1  # raise it when the same settings start to give other rows
     published: ClassVar[Published]
     cpu_batch: ClassVar[int]
+    # Whether frames are shrunk enough for `byte_stem`. Pixel noise shows up its rounding.
+    has_smooth_input: ClassVar[bool] = False
 
     weights: str | None = None
     """A checkpoint's path, or "untrained" for seeded random weights."""
@@ -125,6 +127,7 @@ class ResNeXtRecipe(ClipRecipe):
     published = published.RESNEXT
     cuda_frames = 1024
     short_side = crop = 112
+    has_smooth_input = True
     pixel_mean = (114.7748, 107.7354, 99.4750)  # ActivityNet's, which Hara's extractor uses
     pixel_scale = 1.0
 

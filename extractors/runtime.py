@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -17,6 +18,8 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from extractors.batch_limit import BatchLimit
+from extractors.byte_stem import byte_stem
+from extractors.clips import NormalizePixels
 from extractors.media import Floats
 from extractors.recipes import Precision, Recipe
 from extractors.weights.loading import fine_tuned_classes, load_network
@@ -115,7 +118,11 @@ def relative_error(rows: Floats, expected: Floats) -> float:
 
 
 def candidates(
-    network: nn.Sequential, batch: NDArray[Any], hardware: Hardware, precision: Precision
+    network: nn.Sequential,
+    batch: NDArray[Any],
+    hardware: Hardware,
+    precision: Precision,
+    recipe: Recipe,
 ) -> Iterator[Runner]:
     """Ways to run the network, fastest first. The last is fp32."""
     reduced = precision == "auto"
@@ -127,8 +134,12 @@ def candidates(
     elif importlib.util.find_spec("openvino"):
         from extractors.cpu_runtime import OpenVinoRunner, has_bf16
 
-        for arithmetic in ("bf16", "fp32") if reduced and has_bf16() else ("fp32",):
-            yield OpenVinoRunner(network, batch, arithmetic, hardware.lanes, hardware.cores)
+        runner = partial(OpenVinoRunner, network, batch, lanes=hardware.lanes, cores=hardware.cores)
+        if reduced and has_bf16():
+            if recipe.has_smooth_input and isinstance(pixels := network[0], NormalizePixels):
+                yield runner("bf16", stem=byte_stem(pixels, network[1]))
+            yield runner("bf16")
+        yield runner("fp32")
     else:
         yield TorchRunner(network, hardware.device, "fp32")
 
@@ -161,7 +172,9 @@ def load_engine(recipe: Recipe, hardware: Hardware, precision: Precision) -> Eng
     network = nn.Sequential(sampler.input_layer(), fold_batch_norms(bare))
     probe, size = sampler.probe(), hardware.batch_size(recipe)
     batch = np.resize(probe, (size, *probe.shape[1:]))
-    for runner in candidates(network, batch, hardware, "fp32" if output_layer else precision):
+    for runner in candidates(
+        network, batch, hardware, "fp32" if output_layer else precision, recipe
+    ):
         if runner.arithmetic == "fp32":
             break
         with torch.inference_mode():

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 from extractors import runtime
+from extractors.byte_stem import byte_stem, rounded
 from extractors.errors import WeightsError
-from extractors.recipes import I3DRecipe, VGGishRecipe
+from extractors.recipes import I3DRecipe, ResNeXtRecipe, VGGishRecipe
 from extractors.runtime import (
     Hardware,
     TorchRunner,
@@ -41,7 +42,7 @@ class Cancelling(TinyRecipe):
 
 @pytest.mark.parametrize(("offset", "arithmetic"), [(10, "bf16"), (1e4, "fp32")])
 def test_auto_falls_back_to_fp32_only_when_it_must(tmp_path, monkeypatch, offset, arithmetic):
-    def both(network, _batch, hardware, _precision):
+    def both(network, _batch, hardware, *_):
         return (TorchRunner(network, hardware.device, name) for name in ("bf16", "fp32"))
 
     monkeypatch.setattr(runtime, "candidates", both)  # not every CPU has bf16
@@ -51,6 +52,27 @@ def test_auto_falls_back_to_fp32_only_when_it_must(tmp_path, monkeypatch, offset
     torch.save(state, tmp_path / "weights.pt")
     recipe = Cancelling(weights=str(tmp_path / "weights.pt"))
     assert load_engine(recipe, CPU, "auto").runner.arithmetic == arithmetic
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rounding_errors_of_a_byte_stem_cancel_and_never_overflow(seed):
+    generator = torch.Generator().manual_seed(seed)
+    kernels = (400 * torch.randn(64, 3, 7, 7, 7, generator=generator)).clamp(-119, 119) * 0.999
+    errors = rounded(kernels) - kernels
+    assert errors.abs().max() <= 8
+    assert errors.sum((1, 2, 3, 4)).abs().max() < 0.51
+
+
+def test_a_byte_stem_keeps_the_rows_of_dark_and_bright_clips(checkpoint):
+    cpu_runtime = pytest.importorskip("extractors.cpu_runtime")
+    if not cpu_runtime.has_bf16():
+        pytest.skip("this CPU has no bf16")
+    recipe = ResNeXtRecipe(weights=checkpoint("resnext101"))
+    sampler, bare = recipe.sampler(), fold_batch_norms(network_of(recipe))
+    network, clip = nn.Sequential(sampler.input_layer(), bare), sampler.probe()
+    runner = cpu_runtime.OpenVinoRunner(network, clip, "bf16", 1, 1, byte_stem(*network))
+    for each in (clip, clip // 16, 255 - clip // 16):
+        assert relative_error(runner(each), network(torch.from_numpy(each)).numpy()) < 0.007
 
 
 def test_openvino_is_loaded_without_its_telemetry():

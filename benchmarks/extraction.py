@@ -4,7 +4,7 @@ import os
 import shutil
 import struct
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -38,7 +38,7 @@ def repeated(videos: list[Path], folder: Path, copies: int) -> Path:
     return folder
 
 
-def time_extract(videos: Path, names: list[str], label: str, scratch: Path) -> Timing:
+def time_extract(videos: Path, names: Sequence[str], label: str, scratch: Path) -> Timing:
     options = [f"--workdir={(work := scratch / 'work')}", f"--features={','.join(names)}"]
     options += [f"--set=features.{name}.weights=untrained" for name in names]
     timing = time_avsd(
@@ -55,19 +55,18 @@ def time_extract(videos: Path, names: list[str], label: str, scratch: Path) -> T
 def one_video(videos: list[Path], scratch: Path) -> Iterator[Timing]:
     """Where start-up counts most. Only flow has compiled code to cache."""
     smallest = min(videos, key=lambda path: path.stat().st_size)
-    yield time_extract(smallest, list(FEATURES), "1 video", scratch)
+    yield time_extract(smallest, FEATURES, "1 video", scratch)
     with patch.dict(os.environ, NUMBA_CACHE_DIR=str(scratch / "compiled")):
         for cache in ("cold", "warm"):
             yield time_extract(smallest, ["i3d_flow"], f"1 video, {cache}", scratch)
 
 
 def whole_process(videos: list[Path], copies: int, scratch: Path) -> Iterator[Timing]:
-    many = repeated(videos, scratch / "many", copies)
-    for name in FEATURES[:2]:
-        yield time_extract(many, [name], f"{copies} copies", scratch)
-    more = repeated(videos, scratch / "more", 4 * copies)
-    yield time_extract(more, ["vggish"], f"{4 * copies} copies", scratch)
-    yield time_extract(many, list(FEATURES), f"{copies} copies", scratch)
+    """A quicker network gets more copies, so that start-up stays a small part."""
+    for names, factor in ((["resnext101"], 2), (["i3d_rgb"], 1), (["vggish"], 4), (FEATURES, 1)):
+        many = repeated(videos, scratch / "many", factor * copies)
+        yield time_extract(many, names, f"{factor * copies} copies", scratch)
+        shutil.rmtree(many)
 
 
 def parts(videos: list[Path]) -> Iterator[Timing]:

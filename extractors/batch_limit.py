@@ -22,9 +22,7 @@ class BatchLimit:
                 return work([items[start : start + size] for start in range(0, len(items), size)])
             except torch.OutOfMemoryError as error:
                 if size == 1:
-                    raise OSError(
-                        errno.ENOMEM, "the GPU lacks the memory for a batch of one"
-                    ) from error
+                    raise OSError(errno.ENOMEM, "a batch of one does not fit the GPU") from error
             self.size = (size + 1) // 2
             logging.getLogger(__name__).warning("Out of GPU memory: batches of %d now.", self.size)
             torch.cuda.empty_cache()

@@ -24,6 +24,8 @@ MAX_ASPECT = 16
 SQUARE_PIXEL_TOLERANCE = 0.01
 # A healthy file may declare a little more than its packets cover, such as an audio codec's delay.
 MISSING_SECONDS_TOLERANCE = 0.5
+# A clock that goes back by more has restarted, as where two files were joined.
+RESTART_SECONDS = 0.5
 
 
 def open_container(path: Path) -> InputContainer:
@@ -102,7 +104,7 @@ class Video:
         self.duration, self.frames = 0.0, 0
         self._reformatter = VideoReformatter()
         self._previous: Picture | None = None
-        self._latest_dts, self._clock_restarted = -math.inf, False
+        self._decode_time, self._clock_restarted = -math.inf, False
         self._audio_format: tuple[str, str, int] | None = None
         # Sound can precede the first picture in the file, yet its times count from that picture.
         with open_container(path) as container:
@@ -159,8 +161,8 @@ class Video:
         seconds = (packet.duration or 0) * tick or (self._frame_seconds if is_video else 0.0)
         stamp = packet.dts if packet.pts is None else packet.pts
         if is_video and packet.dts is not None:
-            self._clock_restarted |= packet.dts < self._latest_dts
-            self._latest_dts = packet.dts
+            self._clock_restarted |= packet.dts * tick < self._decode_time - RESTART_SECONDS
+            self._decode_time = packet.dts * tick
             stamp = None if self._clock_restarted else stamp
         return seconds + (self._origin + self.duration if stamp is None else stamp * tick)
 

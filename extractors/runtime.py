@@ -172,9 +172,8 @@ def load_engine(recipe: Recipe, hardware: Hardware, precision: Precision) -> Eng
     network = nn.Sequential(sampler.input_layer(), fold_batch_norms(bare))
     probe, size = sampler.probe(), hardware.batch_size(recipe)
     batch = np.resize(probe, (size, *probe.shape[1:]))
-    for runner in candidates(
-        network, batch, hardware, "fp32" if output_layer else precision, recipe
-    ):
+    allowed: Precision = "fp32" if output_layer else precision
+    for runner in candidates(network, batch, hardware, allowed, recipe):
         if runner.arithmetic == "fp32":
             break
         with torch.inference_mode():

@@ -35,9 +35,7 @@ def read_parsed(path: Path, parse: Callable[[bytes], Any], language: str, limit:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text. If it is {language}, save it as UTF-8."
-        ) from error
+        raise InputError(f"{path} is not UTF-8. If it is {language}, save it as UTF-8.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid {language}: {error}") from error
     except RecursionError as error:

@@ -187,9 +187,9 @@ class Inventory:
             if not store.index_is_current(videos := self.to_show(name)):
                 if name in self.config.imports:
                     self.locate(name, videos)  # checks their shapes
-                before = store.indexed_videos()
+                before = set() if self.config.source else store.indexed_videos()
                 store.write_index(videos)
-                if not self.config.source and (gone := len(before - store.indexed_videos())):
+                if before and (gone := len(before - store.indexed_videos())):
                     advice = "Their rows are kept: name them too, or go back to their settings."
                     say(f"{counted(gone, 'video')} left {store.index_path}. {advice}", "yellow")
         self.failure_log.show(self.failures())

@@ -186,9 +186,8 @@ class Job:
 
     def missing_videos(self, feature: str, split: str, present: Container[str]) -> str | None:
         """A sentence that names the videos of a split which a feature has no source for."""
-        if not (
-            absent := [video for video in self.splits.video_ids(split) if video not in present]
-        ):
+        absent = [video for video in self.splits.video_ids(split) if video not in present]
+        if not absent:
             return None
         where = "data.videos" if feature in self.config.recipes else f"features.{feature}.from"
         return (

@@ -8,11 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pipeline.errors import some
 from pipeline.files import copy_file, partial_path, read_json, read_record, sync, write_json
 from pipeline.identity import FileDigests, key_of, sha256
 from pipeline.locks import locked
 
 RECORD = "record.json"
+CAUSES_SHOWN = 5
 # Raise a stage's version when the same settings and inputs start to give another result.
 STAGE_VERSIONS = {"tokens": 1, "train": 1, "generate": 1, "score": 1, "report": 1}
 
@@ -94,7 +96,7 @@ class Artifact:
             for label, identity in self.inputs.items()
             if before["inputs"].get(label) != identity
         ]
-        return ", ".join(causes) or "the stored copy is gone, damaged or outdated"
+        return some(causes, CAUSES_SHOWN) or "the stored copy is gone, damaged or outdated"
 
     def make(self, build: Callable[[Path], None]) -> None:
         """Has `build` fill a folder, unless that is stored already, and updates the views."""

@@ -65,7 +65,7 @@ def test_sets(
         usable = [
             r for r in references if size not in OFFICIAL_TESTS or r.identity in OFFICIAL_SETS
         ]
-        found.setdefault(name or "test", (path, references_of(each, usable)))
+        found.setdefault(name or "test", (path, references_of(path, each, usable)))
     return found
 
 
@@ -86,12 +86,21 @@ def train_and_valid(ids: dict[Path, list[str]]) -> tuple[Path | None, Path | Non
     return (by_size[0], largest_apart_from(by_size[0])) if by_size else (None, None)
 
 
-def references_of(dialogs: list[Dialog], candidates: list[References]) -> Path | None:
-    """The file with the most references for exactly these questions."""
+def references_of(path: Path, dialogs: list[Dialog], candidates: list[References]) -> Path | None:
+    """The file with the most references for exactly these questions, then with the closest name.
+
+    Between two that still differ it does not guess.
+    """
+
+    def merit(each: References) -> tuple[int, int]:
+        alike = os.path.commonprefix([path.name, each.path.name])
+        return sum(map(len, each.answers.values())), len(alike)
+
     asked = {Question(*dialog.last_turn) for dialog in dialogs}
     fitting = [each for each in candidates if each.answers.keys() == asked]
-    best = max(fitting, key=lambda each: sum(map(len, each.answers.values())), default=None)
-    return best.path if best else None
+    highest = max(map(merit, fitting), default=None)
+    best = [each for each in fitting if merit(each) == highest]
+    return best[0].path if len({each.identity for each in best}) == 1 else None
 
 
 def video_folders(roots: Sequence[Path], asked: set[str]) -> tuple[list[Path], set[str]]:

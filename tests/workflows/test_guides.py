@@ -35,6 +35,14 @@ def test_init_finds_files_by_content_and_its_config_runs(avsd, config):
     assert avsd("plan", made, "--json").json
 
 
+def test_init_does_not_guess_between_references_that_fit_alike(avsd, config):
+    job, text = config.parent, config.with_name("references.json").read_text()
+    (job / "other.json").write_text(text.replace("sits down", "stands up"))
+    assert "the references of test" in avsd("init", job, "--to", job / "a.toml").err
+    (job / "references.json").rename(job / "test_references.json")
+    assert 'references = "test_references.json"' in avsd("init", job, "--to", job / "b.toml").out
+
+
 def test_init_knows_the_official_files_and_says_what_is_missing(avsd, shared, tmp_path):
     for copy in ("full/3MSZA.mp4", "small/3MSZA.mp4"):
         write_video(tmp_path / copy, scene(30 if "full" in copy else 2))

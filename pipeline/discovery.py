@@ -93,7 +93,7 @@ def references_of(path: Path, dialogs: list[Dialog], candidates: list[References
     """
 
     def merit(each: References) -> tuple[int, int]:
-        alike = os.path.commonprefix([path.name, each.path.name])
+        alike = os.path.commonprefix([path.name, each.path.name])  # noqa: RUF071 - by letters
         return sum(map(len, each.answers.values())), len(alike)
 
     asked = {Question(*dialog.last_turn) for dialog in dialogs}

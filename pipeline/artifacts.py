@@ -89,7 +89,7 @@ class Artifact:
             return None if self.is_shown() else "restored from an earlier run"
         if self.since_ns:
             return "forced"
-        if not (before := read_record(self._latest_record)):
+        if "settings" not in (before := read_record(self._latest_record)):
             return "not made yet"
         causes = changes(before["settings"], self.settings) + [
             f"{label} changed"

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from pipeline.files import write_text
+from pipeline.files import read_record, write_text
 from pipeline.progress import Bar
 
 KEY_HEX_DIGITS = 20
@@ -50,8 +50,8 @@ class FileDigests:
         self._cache_path = workdir / "store" / f"{name}.json"
         self._known: dict[str, tuple[Stamp | None, str]] = {}
         if trust_cache:
-            with suppress(OSError, ValueError):  # a lost cache costs only time
-                stored = json.loads(self._cache_path.read_bytes())
+            with suppress(TypeError, ValueError):  # a lost cache costs only time
+                stored = read_record(self._cache_path)
                 self._known = {path: (tuple(stamp), sha) for path, (stamp, sha) in stored.items()}
 
     def of(self, paths: Sequence[Path]) -> list[str | None]:

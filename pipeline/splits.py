@@ -58,7 +58,7 @@ class Splits:
     def _outline(self, split: str) -> Outline:
         name = key_of(OUTLINE_VERSION, sha256(self.paths[split]), split in self._every_turn)
         path = self._config.workdir / "store" / "outlines" / f"{name}.json"
-        if stored := read_record(path):
+        if tuple(stored := read_record(path)) == Outline._fields:
             return Outline(**stored)
         dialogs = self._parsed[split] = self._read(split)
         outline = Outline(identity_of(dialogs), [d.last_turn for d in dialogs])

@@ -11,7 +11,7 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from pipeline.errors import InputError, StageError
+from pipeline.errors import InputError
 
 MAX_REQUEUES = 100
 DEFAULT_MINUTES = 240  # short enough for most partitions
@@ -33,10 +33,8 @@ class Run:
         )
         while self._child.poll() is None:  # `wait` holds a lock that `checkpoint` would wait for
             time.sleep(0.2)
-        if self._child.returncode == 128 + signal.SIGTERM:  # pre-empted or cancelled: no traceback
+        if self._child.returncode:  # it has said why, which a traceback would only bury
             sys.exit(self._child.returncode)
-        if self._child.returncode:
-            raise StageError(f"avsd run ended with status {self._child.returncode}")
 
     def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         if self._child:

@@ -114,9 +114,7 @@ def flow(videos: list[Path]) -> Iterator[Timing]:
     count, hardware = sum(map(len, pairs)), Hardware(pick_device("auto"), available_cores())
     find = FlowRecipe().front_end(hardware.device)
     before = torch.get_num_threads()
-    with ThreadPoolExecutor(
-        hardware.lanes, "", torch.set_num_threads, (hardware.threads_per_lane,)
-    ) as lanes:
+    with hardware.new_lanes() as lanes:
         list(lanes.map(find, pairs[: hardware.lanes]))
         yield time_call("TV-L1", count, "pairs", lambda: list(lanes.map(find, pairs)))
     torch.set_num_threads(before)

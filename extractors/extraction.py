@@ -52,9 +52,7 @@ class Extractor:
         self._precision = precision
         self._engines: dict[Recipe, Engine] = {}
         self._threads_before = torch.get_num_threads()
-        self._lanes = ThreadPoolExecutor(
-            hardware.lanes, initializer=torch.set_num_threads, initargs=(hardware.threads_per_lane,)
-        )
+        self._lanes = hardware.new_lanes()
         self.decoder_pool = DecoderPool(hardware.decoders, stall_seconds)
 
     def __enter__(self) -> Self:

@@ -5,6 +5,7 @@ import importlib.util
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -51,6 +52,11 @@ class Hardware:
     @property
     def decoders(self) -> int:
         return max(1, self.cores - 1) if self.is_cuda else max(min(self.cores, 2), self.cores // 3)
+
+    def new_lanes(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(
+            self.lanes, initializer=torch.set_num_threads, initargs=(self.threads_per_lane,)
+        )
 
     def batch_size(self, recipe: Recipe) -> int:
         if not self.is_cuda:

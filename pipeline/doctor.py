@@ -130,7 +130,7 @@ class Doctor:
         splits = self._job.splits
         tests = (split_of(name) for name, test in self._config.tests.items() if not test.every_turn)
         for other in ("train", *tests):
-            if shared := set(splits.video_ids("valid")) & set(splits.video_ids(other)):
+            if shared := splits.shared_videos("valid", other):
                 told = f"{counted(len(shared), 'video')} with {splits.paths[other]}"
                 return "note", f"data.valid, which chooses the best epoch, shares {told}"
         return "ok", "data.valid has videos of its own"

@@ -104,12 +104,10 @@ class Job:
         )
 
     def _tokens(self, split: str) -> Artifact:
-        if split not in ("train", "valid"):
-            seen = sorted(set(self.splits.video_ids(split)) & set(self.splits.video_ids("train")))
-            if seen:
-                raise InputError(
-                    f"{self.splits.paths[split]} tests on videos of data.train: {some(seen)}"
-                )
+        if split not in ("train", "valid") and (seen := self.splits.shared_videos(split, "train")):
+            raise InputError(
+                f"{self.splits.paths[split]} tests on videos of data.train: {some(seen)}"
+            )
         return self._artifact(
             "tokens",
             split,

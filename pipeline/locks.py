@@ -33,7 +33,8 @@ def locked(path: Path, waiting_for: str, *, shared: bool = False) -> Iterator[No
 def work_folder_lock(workdir: Path, *, shared: bool = False) -> AbstractContextManager[None]:
     """Only workers under one scheduler share it. A new work folder must have nothing in the way."""
     lock = workdir / ".lock"
-    found = next((path for pattern in ALL_VIEWS for path in workdir.glob(pattern)), None)
-    if found and not lock.exists() and not (workdir / "store" / "locks").exists():
+    is_new = not lock.exists() and not (workdir / "store" / "locks").exists()
+    in_the_way = (path for pattern in ALL_VIEWS for path in workdir.glob(pattern))
+    if is_new and (found := next(in_the_way, None)):
         raise InputError(f"{found} could be overwritten. Move it, or choose another work folder.")
     return locked(lock, f"another run on {workdir}", shared=shared)

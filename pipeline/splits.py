@@ -41,6 +41,9 @@ class Splits:
     def questions(self, test: str) -> list[Question]:
         return [Question(*each) for each in self.outline(split_of(test)).last_turns]
 
+    def shared_videos(self, split: str, other: str) -> list[str]:
+        return sorted(set(self.video_ids(split)) & set(self.video_ids(other)))
+
     def _read(self, split: str) -> list[Dialog]:
         dialogs = read_dialogs(self.paths[split])
         if split in self._every_turn and not (dialogs := turn_by_turn(dialogs)):

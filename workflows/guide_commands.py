@@ -12,6 +12,7 @@ from pipeline.files import write_text
 from pipeline.job import Job
 from pipeline.layout import REPORT_FILE
 from pipeline.progress import say
+from pipeline.splits import Splits
 from pipeline.tables import choose, path_from
 from workflows import worker
 from workflows.commands import goal_of
@@ -80,14 +81,9 @@ def ask(
 
 
 def texts_in_dialogs(config: Config, video_id: str) -> dict[str, str]:
-    job = Job(config, time.time_ns(), download=False)
-    dialogs = (
-        d
-        for split, path in job.splits.paths.items()
-        if path.exists()
-        for d in job.splits.dialogs(split)
-    )
-    about = (dialog for dialog in dialogs if dialog.image_id == video_id)
+    splits = Splits(config)
+    present = (split for split, path in splits.paths.items() if path.exists())
+    about = (d for split in present for d in splits.dialogs(split) if d.image_id == video_id)
     return next((dialog.model_dump(include={"caption", "summary"}) for dialog in about), {})
 
 

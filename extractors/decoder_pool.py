@@ -1,21 +1,20 @@
 """Decodes videos in child processes, so that a crash or a hang costs one video."""
 
 import multiprocessing
-import os
 import pickle
 import queue
-import signal
 import socket
 import struct
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from multiprocessing import forkserver
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from extractors.errors import VideoError
+from extractors.fork_server import leave_signals_to_parent
+from extractors.fork_server import start_fork_server as start_fork_server
 from extractors.recipes import Recipe
 
 STALL_SECONDS = 120.0
@@ -92,9 +91,9 @@ def decode(job: VideoJob) -> Iterator[Event | None]:
 
 
 def serve(channel: socket.socket) -> None:
+    leave_signals_to_parent()
     import torch
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     torch.set_num_threads(1)
     with suppress(EOFError, ConnectionError):  # the parent is gone
         while True:
@@ -103,18 +102,6 @@ def serve(channel: socket.socket) -> None:
                 if event or time.monotonic() - last_sent > HEARTBEAT_SECONDS:
                     send(channel, event)
                     last_sent = time.monotonic()
-
-
-def start_fork_server() -> None:
-    """Begins the children's slow imports, once for all of them, beside the caller's own."""
-    forkserver.set_forkserver_preload([__name__, "extractors.flow.clips", "extractors.audio"])
-    # The server starts with `python -c`, which would prefer packages in the working folder.
-    before = os.environ.get("PYTHONSAFEPATH", "")
-    os.environ["PYTHONSAFEPATH"] = "1"
-    try:
-        forkserver.ensure_running()
-    finally:
-        os.environ["PYTHONSAFEPATH"] = before
 
 
 class Decoder:

@@ -1,5 +1,7 @@
 """RAFT (Teed and Deng 2020), from torchvision."""
 
+import copy
+
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
@@ -20,4 +22,11 @@ def raft(network: nn.Module, pairs: Tensor) -> Tensor:
     below, right = (max(SMALLEST_SIDE - side, -side % GRID) for side in (height, width))
     frames = (pairs.float() / 127.5 - 1).permute(1, 0, 4, 2, 3)
     first, second = (pad(each, (0, right, 0, below), mode="replicate") for each in frames)
-    return network(first, second, UPDATES)[-1][..., :height, :width]
+    return for_one_call(network)(first, second, UPDATES)[-1][..., :height, :width]
+
+
+def for_one_call(network: nn.Module) -> nn.Module:
+    """With its own correlation block, on which torchvision keeps a call's largest tensors."""
+    own = copy.copy(network)
+    own._modules = network._modules | {"corr_block": copy.copy(network.get_submodule("corr_block"))}
+    return own

@@ -1,34 +1,32 @@
-"""Readies a network for a device, in the fastest arithmetic that keeps its rows right."""
+"""Readies a network for a device, in the fastest way that keeps its rows right."""
 
-import copy
 import importlib.util
-import sys
-import threading
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch import Tensor, nn
 
-from extractors.batch_limit import BatchLimit
 from extractors.byte_stem import byte_stem
-from extractors.clips import NormalizePixels
+from extractors.errors import SetupError
+from extractors.graph import fold_batch_norms
+from extractors.lanes import Exclusive
 from extractors.media import Floats
 from extractors.recipes import Precision, Recipe
-from extractors.weights.loading import fine_tuned_classes, load_network
+from extractors.torch_runtime import PlainRunner, TorchRunner
+from extractors.weights.files import UNUSED_SUFFIX
+from extractors.weights.loading import assemble, fine_tuned_classes, load_network
 
 MAX_RELATIVE_ERROR = 0.02
+MAX_FP32_ERROR = 1e-4  # another order of sums moves our networks' rows by about 1e-6
 MAX_CPU_LANES = 8  # each lane holds its own activations
 FULL_BATCH_CUDA_BYTES = 16 * 2**30
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 @dataclass(frozen=True)
@@ -58,6 +56,13 @@ class Hardware:
             self.lanes, initializer=torch.set_num_threads, initargs=(self.threads_per_lane,)
         )
 
+    def torch_arithmetics(self, precision: Precision) -> list[str]:
+        """Fastest first."""
+        if precision == "fp32" or not self.is_cuda:
+            return ["fp32"]
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return ["fp16", "bf16", "fp32"] if has_bf16 else ["fp16", "fp32"]
+
     def batch_size(self, recipe: Recipe) -> int:
         if not self.is_cuda:
             return recipe.cpu_batch
@@ -72,98 +77,134 @@ class Runner(Protocol):
         """Stacked windows [B, ...] -> rows [B, width]. Safe to call from several threads."""
 
 
-class TorchRunner:
-    def __init__(self, network: nn.Sequential, device: torch.device, arithmetic: str) -> None:
-        self.arithmetic = arithmetic
-        self._device = device
-        self._input_layer = copy.deepcopy(network[0]).to(device)
-        self._network = copy.deepcopy(network[1]).to(device, DTYPES[arithmetic])
-        layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
-        for weight in self._network.parameters():
-            weight.data = weight.contiguous(
-                memory_format=layouts.get(weight.ndim, torch.contiguous_format)
-            )
-        self._lane = threading.local()
-        self._limit = BatchLimit(sys.maxsize)
-
-    def __call__(self, batch: NDArray[Any]) -> Floats:
-        return self._limit.run(lambda parts: np.concatenate(list(map(self._run, parts))), batch)
-
-    @torch.inference_mode()
-    def _run(self, batch: NDArray[Any]) -> Floats:
-        inputs = torch.from_numpy(batch)
-        if self._device.type == "cuda":
-            inputs = inputs.pin_memory()
-        with self._own_stream():
-            inputs = self._input_layer(inputs.to(self._device, non_blocking=True))
-            return self._network(inputs.to(DTYPES[self.arithmetic])).float().cpu().numpy()
-
-    def _own_stream(self) -> AbstractContextManager[object]:
-        if self._device.type != "cuda":
-            return nullcontext()
-        if not hasattr(self._lane, "stream"):
-            torch.cuda.synchronize(self._device)  # the weights were sent on another stream
-            self._lane.stream = torch.cuda.Stream(self._device)
-        return torch.cuda.stream(self._lane.stream)
-
-
-def fold_batch_norms(network: nn.Module) -> nn.Module:
-    """Folds each batch norm into the convolution that is declared just before it."""
-    for parent in list(network.modules()):
-        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
-            if isinstance(conv, nn.Conv3d) and isinstance(norm, nn.BatchNorm3d):
-                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
-                setattr(parent, norm_name, nn.Identity())
-    return network
-
-
 def relative_error(rows: Floats, expected: Floats) -> float:
     """The worst row's L2 error, relative to its length."""
     lengths = np.maximum(np.linalg.norm(expected, axis=1), np.finfo(np.float32).tiny)
     return float(np.max(np.linalg.norm(rows - expected, axis=1) / lengths))
 
 
-def candidates(
-    network: nn.Sequential,
-    batch: NDArray[Any],
-    hardware: Hardware,
-    precision: Precision,
-    recipe: Recipe,
-) -> Iterator[Runner]:
-    """Ways to run the network, fastest first. The last is fp32."""
-    reduced = precision == "auto"
-    if hardware.is_cuda:
-        torch.backends.cudnn.allow_tf32 = False  # on by default, and coarser than fp32
-        for arithmetic in ("fp16", "bf16", "fp32") if reduced else ("fp32",):
-            if arithmetic != "bf16" or torch.cuda.is_bf16_supported(including_emulation=False):
-                yield TorchRunner(network, hardware.device, arithmetic)
-    elif importlib.util.find_spec("openvino"):
-        from extractors.cpu_runtime import OpenVinoRunner, has_bf16
+def full_batch(windows: Sequence[NDArray[Any]], size: int) -> NDArray[Any]:
+    """One batch shape means one compilation, and rows that do not depend on their company."""
+    return np.stack([*windows, *[windows[-1]] * (size - len(windows))])
 
-        runner = partial(OpenVinoRunner, network, batch, lanes=hardware.lanes, cores=hardware.cores)
-        if reduced and has_bf16():
-            if recipe.has_smooth_input and isinstance(pixels := network[0], NormalizePixels):
-                yield runner("bf16", stem=byte_stem(pixels, network[1]))
-            yield runner("bf16")
-        yield runner("fp32")
-    else:
-        yield TorchRunner(network, hardware.device, "fp32")
+
+class Probe:
+    """A few windows, with the rows that the untouched network gives for them on the CPU."""
+
+    def __init__(self, network: nn.Module, windows: NDArray[Any], batch_size: int) -> None:
+        with torch.inference_mode():  # on a copy, as a network may write to its input
+            rows = network(torch.tensor(windows)).numpy()
+        self.is_finite = bool(np.isfinite(rows).all())
+        parts = [slice(start, start + batch_size) for start in range(0, len(windows), batch_size)]
+        self.batches = [full_batch(list(windows[part]), batch_size) for part in parts]
+        self._expected = np.concatenate([full_batch(rows[part], batch_size) for part in parts])
+
+    def error(self, runner: Runner) -> float:
+        rows = np.concatenate([runner(batch.copy()) for batch in self.batches])
+        if rows.shape != self._expected.shape or not np.isfinite(rows).all():
+            return np.inf
+        return relative_error(rows, self._expected)
+
+
+class Choice:
+    """Tries ways to run a recipe's network, fastest first, until one gives the probe's rows."""
+
+    def __init__(self, recipe: Recipe, hardware: Hardware, precision: Precision) -> None:
+        self._recipe, self._hardware, self._precision = recipe, hardware, precision
+        untouched, sampler = self._load(), recipe.sampler()
+        self.fine_tuned_classes = fine_tuned_classes(untouched[1])
+        # A trace of that one could pass by repeating values that the probe has left on it.
+        self._network = nn.Sequential(sampler.input_layer(), twin(untouched[1], recipe))
+        self._probe = Probe(untouched, sampler.probe(), hardware.batch_size(recipe))
+        self._fault = ""  # the latest, not counting reduced arithmetic that was too coarse
+
+    def runner(self) -> Runner:
+        if not self._probe.is_finite:  # nothing can be checked, and each such video will fail
+            return self._plain("fp32")
+        runner = next(filter(None, map(self._checked, self._ways())), None) or self._last_resort()
+        if self._fault and isinstance(runner, TorchRunner | PlainRunner):
+            logging.getLogger(__name__).warning(
+                "Note: %s runs in plain torch (%s), which may be slower. A faster way failed: %s",
+                *(self._recipe.extractor, runner.arithmetic, self._fault),
+            )
+        return runner
+
+    def _load(self) -> nn.Sequential:
+        return nn.Sequential(self._recipe.sampler().input_layer(), network_of(self._recipe))
+
+    def _ways(self) -> Iterator[Callable[[], Runner]]:
+        try:
+            self._network.append(fold_batch_norms(self._network.pop(1)))
+            yield from self._traced_ways()
+        except Exception as error:  # noqa: BLE001 - tracing runs the network's own code
+            self._fault = described(error)
+        del self._network  # tracing may have left its marks on it, so the rest load it anew
+        for arithmetic in self._hardware.torch_arithmetics(self._precision)[:-1]:
+            yield partial(self._plain, arithmetic)
+
+    def _traced_ways(self) -> Iterator[Callable[[], Runner]]:
+        network, hardware = self._network, self._hardware
+        if not hardware.is_cuda and importlib.util.find_spec("openvino"):
+            from extractors.cpu_runtime import OpenVinoRunner, has_bf16
+
+            batch, lanes, cores = self._probe.batches[0], hardware.lanes, hardware.cores
+            runner = partial(OpenVinoRunner, network, batch, lanes=lanes, cores=cores)
+            if self._precision == "auto" and has_bf16():
+                if self._recipe.has_smooth_input:
+                    yield lambda: runner("bf16", stem=byte_stem(*network))
+                yield partial(runner, "bf16")
+            yield partial(runner, "fp32")
+        for arithmetic in hardware.torch_arithmetics(self._precision):
+            yield partial(TorchRunner, network, hardware.device, arithmetic, hardware.lanes)
+
+    def _plain(self, arithmetic: str) -> Runner:
+        threads = 1 if self._hardware.is_cuda else self._hardware.cores
+        return PlainRunner(self._load(), self._hardware.device, arithmetic, threads)
+
+    def _checked(self, build: Callable[[], Runner]) -> Runner | None:
+        try:
+            error = self._probe.error(runner := build())
+        except (OSError, MemoryError):  # a slower way needs no less room
+            raise
+        except Exception as failure:  # noqa: BLE001 - each library has its own
+            self._fault = described(failure)
+            return None
+        if runner.arithmetic != "fp32":
+            return runner if error <= MAX_RELATIVE_ERROR else None
+        if error <= MAX_FP32_ERROR:
+            return runner
+        self._fault = f"its rows had a relative error of {error:.2g}"
+        return None
+
+    def _last_resort(self) -> Runner:
+        """Nothing more exact is left, so only an error beyond all rounding counts against it."""
+        runner = self._plain("fp32")
+        error = max(self._probe.error(runner) for _ in range(2))  # one call may mark the next
+        if error > MAX_RELATIVE_ERROR:
+            raise SetupError(
+                f"{self._recipe.extractor} gives other rows on {self._hardware.device} than it "
+                f"just gave for the same input (relative error {error:.2g}). "
+                "They must not depend on chance, on earlier calls or on the rest of a batch."
+            )
+        return runner
+
+
+def described(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 @dataclass(frozen=True)
 class Engine:
-    """A recipe, ready to run."""
+    """A recipe, ready to run in several lanes at once."""
 
     front_end: Callable[[Any], Floats] | None
     runner: Runner
-    output_layer: nn.Module | None
+    output_layer: Callable[[Tensor], Tensor] | None
     batch_size: int
     fine_tuned_classes: int | None
 
     def run(self, windows: Sequence[NDArray[Any]]) -> Floats:
-        # One batch shape means one compilation, and rows that do not depend on their company.
-        padding = [windows[-1]] * (self.batch_size - len(windows))
-        rows = self.runner(np.stack([*windows, *padding]))
+        rows = self.runner(full_batch(windows, self.batch_size))
         return self.output_layer(torch.from_numpy(rows)).numpy() if self.output_layer else rows
 
 
@@ -171,20 +212,29 @@ def network_of(recipe: Recipe) -> nn.Module:
     return load_network(recipe.network, recipe.extractor, recipe.weights)
 
 
+def twin(network: nn.Module, recipe: Recipe) -> nn.Module:
+    """A new network that shares this one's parameters, and nothing else."""
+    tensors = {
+        key: tensor if isinstance(tensor, nn.Parameter) else tensor.clone()
+        for key, tensor in network.state_dict(keep_vars=True).items()
+        if not key.endswith(UNUSED_SUFFIX)
+    }
+    return assemble(recipe.network, recipe.extractor, tensors, str(recipe.weights))
+
+
 def load_engine(recipe: Recipe, hardware: Hardware, precision: Precision) -> Engine:
     recipe.check_extras()
     torch.backends.cudnn.benchmark = precision == "auto"  # its choice of kernels varies by run
-    sampler, output_layer, bare = recipe.sampler(), recipe.output_layer(), network_of(recipe)
-    network = nn.Sequential(sampler.input_layer(), fold_batch_norms(bare))
-    probe, size = sampler.probe(), hardware.batch_size(recipe)
-    batch = np.resize(probe, (size, *probe.shape[1:]))
-    allowed: Precision = "fp32" if output_layer else precision
-    for runner in candidates(network, batch, hardware, allowed, recipe):
-        if runner.arithmetic == "fp32":
-            break
-        with torch.inference_mode():
-            expected = network(torch.from_numpy(probe[:size])).numpy()
-        if relative_error(runner(batch)[: len(expected)], expected) <= MAX_RELATIVE_ERROR:
-            break
-    front_end = recipe.front_end(hardware.device)
-    return Engine(front_end, runner, output_layer, size, fine_tuned_classes(bare))
+    if hardware.is_cuda:
+        torch.backends.cudnn.allow_tf32 = False  # on by default, and coarser than fp32
+    output_layer = for_each_lane(recipe.output_layer, hardware)
+    choice = Choice(recipe, hardware, "fp32" if output_layer else precision)
+    runner = choice.runner()
+    front_end = for_each_lane(partial(recipe.front_end, hardware.device), hardware)
+    size = hardware.batch_size(recipe)
+    return Engine(front_end, runner, output_layer, size, choice.fine_tuned_classes)
+
+
+def for_each_lane(make: Callable[[], Any], hardware: Hardware) -> Exclusive[Any] | None:
+    copies = [make() for _ in range(hardware.lanes)]
+    return None if copies[0] is None else Exclusive(copies)

@@ -46,11 +46,12 @@ def test_log_mel_matches():
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["auto", "fp32"])
-def test_a_clip_matches_through_the_default_recipes(checkpoint, precision, device):
+def test_a_clip_matches_through_the_default_recipes(checkpoint, caplog, precision, device):
     names = "resnext101", "i3d_rgb", "vggish"
     recipes = {name: RECIPES[name](weights=checkpoint(name)) for name in names}
     with Extractor(Hardware(torch.device(device), 2), precision) as extractor:
         ((_, video),) = extractor.extract([VideoJob(PARITY / "clip.mp4", recipes)])
+    assert "plain torch" not in caplog.text
     for name, rows in video.rows.items():
         exact = precision == "fp32" and name != "vggish"  # its reference has another resampler
         assert rows.features.shape == EXPECTED[f"clip_{name}"].shape

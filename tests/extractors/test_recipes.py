@@ -82,12 +82,13 @@ def test_i3d_pads_any_window_as_tensorflow_does(checkpoint, window):
     torch.testing.assert_close(network(clip), with_tensorflows_padding(network)(clip))
 
 
-def test_an_odd_window_runs_on_the_fast_path(checkpoint):
+def test_an_odd_window_runs_on_the_fast_path(checkpoint, caplog):
     recipe = I3DRecipe(weights=checkpoint("i3d_rgb"), window=21, tap="pooled")
     sampler = recipe.sampler()
     expected = network_of(recipe)(sampler.input_layer()(torch.from_numpy(sampler.probe())))
     found = load_engine(recipe, CPU, "fp32").run(sampler.probe())
     assert relative_error(found, expected.numpy()) < 1e-4
+    assert "plain torch" not in caplog.text
 
 
 def test_squashing_keeps_the_whole_picture():

@@ -6,10 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from extractors import runtime
 from extractors.byte_stem import byte_stem, rounded
 from extractors.errors import WeightsError
-from extractors.recipes import I3DRecipe, ResNeXtRecipe, VGGishRecipe
+from extractors.recipes import RECIPES, I3DRecipe, ResNeXtRecipe, VGGishRecipe
 from extractors.runtime import (
     Hardware,
     TorchRunner,
@@ -42,16 +41,23 @@ class Cancelling(TinyRecipe):
 
 @pytest.mark.parametrize(("offset", "arithmetic"), [(10, "bf16"), (1e4, "fp32")])
 def test_auto_falls_back_to_fp32_only_when_it_must(tmp_path, monkeypatch, offset, arithmetic):
-    def both(network, _batch, hardware, *_):
-        return (TorchRunner(network, hardware.device, name) for name in ("bf16", "fp32"))
-
-    monkeypatch.setattr(runtime, "candidates", both)  # not every CPU has bf16
+    monkeypatch.setitem(sys.modules, "openvino", None)  # not every CPU has its bf16
+    monkeypatch.setattr(Hardware, "torch_arithmetics", lambda *_: ["bf16", "fp32"])  # as on a GPU
     state = network_of(Cancelling()).state_dict()
     state["0.layer.bias"] += offset
     state["2.weight"], state["2.bias"] = torch.eye(8), torch.full([8], 10.0 - offset)
     torch.save(state, tmp_path / "weights.pt")
     recipe = Cancelling(weights=str(tmp_path / "weights.pt"))
     assert load_engine(recipe, CPU, "auto").runner.arithmetic == arithmetic
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_shipped_network_is_translated_and_passes_its_check(caplog, name):
+    cpu_runtime = pytest.importorskip("extractors.cpu_runtime")
+    kind = RECIPES[name]
+    recipe = kind(**dict.fromkeys(kind().weight_files(), "untrained"))
+    assert isinstance(load_engine(recipe, CPU, "fp32").runner, cpu_runtime.OpenVinoRunner)
+    assert not caplog.text
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,12 +2,41 @@
 
 import errno
 import logging
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
 
 Result = TypeVar("Result")
+
+# Only torch's own GPU allocator raises OutOfMemoryError. The others' failures are RuntimeErrors.
+NO_MEMORY = re.compile(
+    "out of memory"  # CUDA itself, as for pinned memory or a kernel's code
+    "|ALLOC(ATION)?_FAILED"  # cuBLAS, cuDNN, cuFFT
+    "|unable to find (an engine|a valid cuDNN algorithm)"  # no room for any one's workspace
+    "|not enough memory|can't allocate memory|bad_alloc",
+    re.IGNORECASE,
+)
+
+
+def lacks_memory(error: Exception) -> bool:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    return isinstance(error, RuntimeError) and bool(NO_MEMORY.search(str(error)))
+
+
+@contextmanager
+def must_fit(what: str) -> Iterator[None]:
+    """For work that cannot be made smaller."""
+    try:
+        yield
+    except Exception as error:
+        if not lacks_memory(error):
+            raise
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise OSError(errno.ENOMEM, f"{what} does not fit in memory: {cause}") from error
 
 
 class BatchLimit:
@@ -16,13 +45,19 @@ class BatchLimit:
 
     def run(self, work: Callable[[list[Any]], Result], items: Any) -> Result:
         """Gives `work` the items in slices that fit, starting over with smaller ones if need be."""
-        while True:
-            size = min(self.size, len(items)) or 1
+        while (size := min(self.size, len(items))) > 1:
             try:
-                return work([items[start : start + size] for start in range(0, len(items), size)])
-            except torch.OutOfMemoryError as error:
-                if size == 1:
-                    raise OSError(errno.ENOMEM, "a batch of one does not fit the GPU") from error
+                return work(slices(items, size))
+            except Exception as error:
+                if not lacks_memory(error):
+                    raise
             self.size = (size + 1) // 2
-            logging.getLogger(__name__).warning("Out of GPU memory: batches of %d now.", self.size)
+            told = "Out of GPU memory" if torch.cuda.is_initialized() else "Out of memory"
+            logging.getLogger(__name__).warning(f"{told}: batches of %d now.", self.size)
             torch.cuda.empty_cache()
+        with must_fit("a batch of one"):
+            return work(slices(items, 1))
+
+
+def slices(items: Any, size: int) -> list[Any]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

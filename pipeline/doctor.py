@@ -3,7 +3,7 @@
 import math
 import os
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
@@ -83,17 +83,12 @@ class Doctor:
     def _device(self) -> Opinion:
         import torch
 
-        from pipeline.devices import pick_device
+        from pipeline.devices import pick_device, working_gpus
 
-        device, cores = pick_device(self._config.device), counted(available_cores(), "core")
-        if device.type == "cuda":
-            return (
-                "ok",
-                f"{torch.cuda.device_count()} x {torch.cuda.get_device_name(device)}, {cores}",
-            )
-        if self._config.device == "auto" and Path("/dev/nvidiactl").exists():
-            return "note", f"CPU, {cores}. This machine has a GPU that torch cannot use."
-        return "ok", f"CPU, {cores}"
+        pick_device("cpu")  # on which the other checks load the networks
+        names = Counter(map(torch.cuda.get_device_name, working_gpus(self._config.device)))
+        found = ", ".join(f"{count} x {name}" for name, count in names.items()) or "CPU"
+        return "ok", f"{found}, {counted(available_cores(), 'core')}"
 
     def _weights(self, name: str) -> Opinion:
         import torch

@@ -10,7 +10,8 @@ from pipeline.errors import InputError
 from pipeline.layout import ALL_VIEWS
 from pipeline.progress import say
 
-NO_LOCKS_HERE = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
+ENOTSUPP = 524  # the kernel's own number, which some cluster file systems let through
+NO_LOCKS_HERE = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, ENOTSUPP
 
 
 @contextmanager

@@ -18,12 +18,12 @@ STOP_SECONDS = 60  # to save a large model's state
 
 
 def visible_gpus(device: str) -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them. Empty if the config pins a device."""
+    """As CUDA_VISIBLE_DEVICES names them. Empty if the config pins a device. All must work."""
     if device not in ("auto", "cuda"):
         return []
-    import torch
+    from pipeline.devices import working_gpus  # imports torch
 
-    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count, listed = len(working_gpus(device)), os.environ.get("CUDA_VISIBLE_DEVICES")
     return listed.split(",")[:count] if listed else list(map(str, range(count)))
 
 

@@ -12,6 +12,7 @@ from pipeline.job import Job
 from pipeline.locks import work_folder_lock
 from pipeline.progress import say
 from workflows import worker
+from workflows.sbatch import check_log_folder, read_options
 from workflows.tasks import Until
 
 
@@ -53,11 +54,8 @@ def submit(goal: Until, jobs: int, url: str | None, sbatch: Sequence[str]) -> No
         raise InputError(
             "several jobs need a --scheduler that they all reach: see `avsd scheduler`"
         )
-    parts = (each.partition("=") for each in sbatch)
-    options = {key.lstrip("-"): value if equals else True for key, equals, value in parts}
-    if not all(options) or not all(options.values()):
-        raise InputError("--sbatch takes KEY=VALUE or a flag, such as gpus-per-node=4 or exclusive")
-    logs = goal.job.config.workdir / "slurm"
+    options, logs = read_options(sbatch), goal.job.config.workdir / "slurm"
+    check_log_folder(logs)
     logs.mkdir(parents=True, exist_ok=True)
     if not worker.plan(goal):  # also checks the inputs and fetches weights, before any waiting
         say("Everything is up to date.")
@@ -71,5 +69,5 @@ def submit(goal: Until, jobs: int, url: str | None, sbatch: Sequence[str]) -> No
     arguments += [f"--scheduler={url}"] if url else []
     # With one starting time, a job that is queued again does not force its work again.
     arguments += [f"--force={goal.force}", f"--started-ns={goal.started_ns}"] if goal.force else []
-    for job in slurm.submit(arguments, logs, jobs, options):
-        print(f"Submitted job {job.job_id}. Its log will be {job.paths.stdout}")
+    for job_id, log in slurm.submit(arguments, logs, jobs, options):
+        print(f"Submitted job {job_id}. Its log will be {log}")

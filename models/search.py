@@ -14,6 +14,14 @@ from models.settings import EOS, PAD, SOS, UNK, SearchSettings
 NEVER_CONTINUED_BY = [UNK, PAD, SOS, EOS]
 
 
+class NotFiniteError(ArithmeticError):
+    """No answer to this example of the batch is better than another."""
+
+    def __init__(self, example: int) -> None:
+        super().__init__(example)
+        self.example = example
+
+
 @torch.inference_mode()
 def beam_search(
     members: Sequence[tuple[DialogModel, Context]], settings: SearchSettings
@@ -46,6 +54,8 @@ def beam_search(
             break
         ensemble.follow((examples[:, None] * live.shape[1] + parents).flatten())
         live = torch.cat([live[examples[:, None], parents], tokens[..., None]], -1)
+    if not (finite := best_scores.isfinite()).all():  # `max` and `topk` carry any NaN this far
+        raise NotFiniteError(finite.tolist().index(False))
     return [[token for token in answer if token != PAD] for answer in best.tolist()]
 
 

@@ -7,13 +7,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from models.footprint import LENGTHS, Counts
 from models.inputs import Context, Stream, stream
 from models.settings import EOS, SOS, ModelSettings, TextSource
+from pipeline.errors import InputError
 from pipeline.feature_store import RowsOnDisk
 from pipeline.tokens import Ids, Texts, TokenizedSplit
 
 # Training sorts this many batches' worth at a time: little padding, yet new company each epoch.
 BATCHES_PER_POOL = 50
+# Attention reads every token of a history for every token of an answer. Official ones have 400.
+MAX_HISTORY_TOKENS = 8192
+# Layer norm squares its input. Where that overflows fp32, it gives NaN or drops the row unseen.
+MAX_FEATURE_VALUE = 1e12
 VIDEO_TEXT_FIELDS = {
     "summary": ["summary"],
     "caption": ["caption"],
@@ -32,6 +38,18 @@ class Batch(NamedTuple):
 class Located(NamedTuple):
     width: int
     places: Mapping[str, RowsOnDisk | NDArray[Any]]  # by video id
+    name: str = "a feature"
+
+    def rows(self, video_id: str) -> int:
+        place = self.places.get(video_id)
+        return place.rows if isinstance(place, RowsOnDisk) else len(self.read(video_id))
+
+    def check(self, video_id: str, rows: NDArray[Any]) -> None:
+        if not (largest := float(np.abs(rows).max(initial=0))) <= MAX_FEATURE_VALUE:
+            raise InputError(
+                f"{self.name} of {video_id} holds a value of size {largest:.3g}, but a model takes "
+                f"only numbers up to {MAX_FEATURE_VALUE:.0e}. Make or import its rows again."
+            )
 
     def read(self, video_id: str) -> NDArray[Any]:
         place = self.places.get(video_id, np.zeros(self.width, np.float32))
@@ -46,7 +64,7 @@ class Examples:
     """Every turn with a known answer or, with `last_turns`, the last turn of each dialog.
 
     A dialog whose video lacks a feature is left out of the former, and sees a row of zeros in the
-    latter.
+    latter. A history over the limit keeps its latest tokens.
     """
 
     def __init__(
@@ -56,8 +74,11 @@ class Examples:
         features: Sequence[Located],
         *,
         last_turns: bool = False,
+        source: str = "",
     ) -> None:
-        self._sources = settings.text_sources
+        """`source` names the dialogs' file in messages."""
+        self._sources, self._source = settings.text_sources, source
+        self._checked: set[tuple[int, str]] = set()  # a feature's number, and a video
         texts, dialogs = split.texts, range(len(split.video_ids))
         self._features, self._video_ids = features, split.video_ids
         whole = [all(video in each.places for each in features) for video in split.video_ids]
@@ -78,14 +99,42 @@ class Examples:
         self._turns = split.turn_offsets[1:] - 1 if last_turns else np.flatnonzero(usable)
         self._dialogs = np.searchsorted(split.turn_offsets, self._turns, side="right") - 1
         earliest = split.turn_offsets[self._dialogs]
+        self._turn_numbers = self._turns - earliest + 1
         if settings.history_turns != "all":
             earliest = np.maximum(earliest, self._turns - settings.history_turns)
         self._history_spans = self._utterances.offsets[2 * np.stack([earliest, self._turns], 1)]
+        starts, ends = self._history_spans.T
+        too_long = ends - starts > MAX_HISTORY_TOKENS
+        starts[too_long] = ends[too_long] - MAX_HISTORY_TOKENS
+        self.shortened_videos = sorted({split.video_ids[d] for d in self._dialogs[too_long]})
         history_lengths = np.diff(self._history_spans)[:, 0]
         self._lengths = history_lengths + np.diff(self._video_texts.offsets)[self._dialogs]
 
     def __len__(self) -> int:
         return len(self._turns)
+
+    @property
+    def feature_widths(self) -> list[int]:
+        return [feature.width for feature in self._features]
+
+    def lengths(self) -> Counts:
+        """Of each example, as `batch` gives it: its `LENGTHS`, then each feature's rows."""
+        utterances = np.diff(self._utterances.offsets)
+        texts = {
+            "history": np.diff(self._history_spans)[:, 0] + 1,
+            "summary": np.diff(self._video_texts.offsets)[self._dialogs],
+            "query": utterances[2 * self._turns],
+            "answer": utterances[2 * self._turns + 1] - 1,
+        }
+        rows = (np.array(list(map(f.rows, self._video_ids)))[self._dialogs] for f in self._features)
+        return np.stack([*(texts[name] for name in LENGTHS), *rows], 1, dtype=np.float64)
+
+    def describe(self, index: int) -> str:
+        units = [f"tokens of {name}" for name in LENGTHS]
+        units += [f"rows of {feature.name}" for feature in self._features]
+        sizes = (f"{n:,.0f} {unit}" for n, unit in zip(self.lengths()[index], units, strict=True))
+        turn = f"turn {self._turn_numbers[index]} of {self._video_ids[self._dialogs[index]]}"
+        return f"{turn}{self._source and ' in '}{self._source} ({', '.join(sizes)})"
 
     def batch_count(self, size: int) -> int:
         return -(-len(self) // size)
@@ -120,6 +169,17 @@ class Examples:
 
         context = Context(
             {name: sent(texts[name], torch.int64) for name in self._sources},
-            [sent(list(map(feature.read, videos)), torch.float32) for feature in self._features],
+            [
+                sent([self._rows(number, video) for video in videos], torch.float32)
+                for number in range(len(self._features))
+            ],
         )
         return Batch(context, sent(answers, torch.int64))
+
+    def _rows(self, number: int, video_id: str) -> NDArray[Any]:
+        feature = self._features[number]
+        rows = feature.read(video_id)
+        if (number, video_id) not in self._checked:
+            feature.check(video_id, rows)
+            self._checked.add((number, video_id))
+        return rows

@@ -4,16 +4,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from extractors.batch_limit import BatchLimit
+from extractors.batch_limit import must_fit
 from models.architectures import new_model
 from models.dialog_model import DialogModel
-from models.ensemble import word_origins
-from models.inputs import Context
-from models.search import beam_search
-from pipeline.batches import Examples, Indices, Located
+from pipeline.answering import Answerer
+from pipeline.batches import MAX_HISTORY_TOKENS, Examples, Located
 from pipeline.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from pipeline.curves import Curves
 from pipeline.devices import pick_device
@@ -38,30 +35,31 @@ from pipeline.tokens import TokenizedSplit
 from pipeline.training import Trainer
 from pipeline.vocabulary import Vocabulary
 
-SEARCH_BATCH = {"cpu": 64, "cuda": 256}
-
 
 def training_rows(job: Job, feature: str) -> Located:
     videos = {*job.splits.video_ids("train"), *job.splits.video_ids("valid")}
     if not (places := job.inventory.locate(feature, videos)):
         raise StageError(f"no video of the dialogs has {feature}")
-    return Located(next(iter(places.values())).width, places)
+    return Located(next(iter(places.values())).width, places, feature)
 
 
 def examples(
     job: Job, model: str, features: list[Located], split: str, *, last_turns: bool = False
 ) -> Examples:
     tokens = TokenizedSplit.load(job.tokens(split).folder / TOKENS_FILE)
-    found = Examples(tokens, job.config.models[model], features, last_turns=last_turns)
+    path, settings = job.splits.paths[split], job.config.models[model]
+    found = Examples(tokens, settings, features, last_turns=last_turns, source=str(path))
+    if shortened := found.shortened_videos:
+        told = f"{model} reads only the last {MAX_HISTORY_TOKENS:,} tokens of a history"
+        say(f"{told}, which cuts {some(shortened)} in {path}.", "yellow")
     if missing := found.missing_videos:
-        path = job.splits.paths[split]
         told = f"{model} has no features for {counted(len(missing), 'video')} of {path}"
         if not job.config.data.skip_missing_videos:
             why = f"{job.inventory.failure_log.view} says why"
             raise StageError(f"{told}: {some(missing, MISSING_SHOWN)}. {why}. {SKIP_ADVICE}")
         say(f"{told}: {'answering from the text' if last_turns else 'skipping them'}.", "yellow")
     if not found:
-        raise InputError(f"{job.splits.paths[split]} has no answer to learn from")
+        raise InputError(f"{path} has no answer to learn from")
     return found
 
 
@@ -72,13 +70,13 @@ def notices(job: Job, model: str, *used: Examples) -> dict[str, Any]:
 
 
 def train(job: Job, name: str, folder: Path) -> None:
-    settings = job.config.models[name]
+    device, settings = pick_device(job.config.device), job.config.models[name]
     features = [training_rows(job, feature) for feature in settings.features]
     train_examples, valid_examples = (examples(job, name, features, s) for s in ("train", "valid"))
     vocabulary = Vocabulary.load(job.vocabulary().folder / VOCABULARY_FILE)
     torch.manual_seed(settings.seed)
     model = new_model(settings, len(vocabulary), [feature.width for feature in features])
-    trainer = Trainer(model, train_examples, valid_examples, pick_device(job.config.device))
+    trainer = Trainer(model, train_examples, valid_examples, device)
     artifact = job.checkpoint(name)
     curves = Curves(artifact.workdir / artifact.views[CURVES_FILE])  # there, to be watched live
     trainer.fit(f"train {name}", artifact.unfinished, curves)
@@ -100,36 +98,23 @@ def train(job: Job, name: str, folder: Path) -> None:
 
 def generate(job: Job, name: str, test: str, folder: Path) -> None:
     device, split = pick_device(job.config.device), split_of(test)
+    videos = job.splits.video_ids(split)
     members: list[tuple[DialogModel, Examples]] = []
     for member in job.config.members(name):
         path = job.checkpoint(member).folder / WEIGHTS_FILE
-        model, vocabulary, trained_on = load_checkpoint(path, device)
+        with must_fit(member):
+            model, vocabulary, trained_on = load_checkpoint(path, device)
         features = [
-            Located(each["width"], job.inventory.locate(feature, job.splits.video_ids(split)))
+            Located(each["width"], job.inventory.locate(feature, videos), feature)
             for feature, each in zip(job.config.models[member].features, trained_on, strict=True)
         ]
         members.append((model, examples(job, member, features, split, last_turns=True)))
-    questions = members[0][1]
-    answers: list[list[int]] = [[]] * len(questions)
-    limit = BatchLimit(SEARCH_BATCH[device.type])
-
-    def asked(indices: Indices) -> list[tuple[DialogModel, Context]]:
-        return [(model, own.batch(indices, device).context) for model, own in members]
-
-    def answer(parts: list[Indices]) -> None:
-        for part in parts:
-            found = beam_search(asked(part), job.config.decode)
-            for index, tokens in zip(part, found, strict=True):
-                answers[index] = tokens
-
-    with Bar(f"generate {name}/{test}", len(questions), "answers") as bar:
-        for indices in questions.sorted_batches(limit.size):
-            limit.run(answer, indices)
-            bar.advance(len(indices))
+    answerer = Answerer(members, job.config.decode, device)
+    with Bar(f"generate {name}/{test}", len(members[0][1]), "answers") as bar:
+        answers = answerer.answers(bar.advance)
     dialogs = with_answers(job.splits.dialogs(split), list(map(vocabulary.decode, answers)))
     notes = notices(job, name, *(own for _, own in members))
     write_json(folder / ANSWERS_FILE, notes | {"dialogs": dialogs})
-    first = answers[:SAMPLE_ANSWERS]
-    origins = word_origins(asked(np.arange(len(first))), first)
+    origins = answerer.origins(answers[:SAMPLE_ANSWERS])
     samples = [each | {"origins": words} for each, words in zip(dialogs, origins, strict=False)]
     write_json(folder / SAMPLES_FILE, {"count": len(dialogs), "dialogs": samples})

@@ -13,12 +13,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from extractors.batch_limit import BatchLimit
+from extractors.batch_limit import BatchLimit, must_fit
 from models.dialog_model import DialogModel
 from models.losses import Losses, dialog_losses, mean_loss
 from models.settings import ModelSettings
 from pipeline import interrupts
 from pipeline.batches import Examples, Indices
+from pipeline.budget import Budget
 from pipeline.curves import Curves
 from pipeline.devices import mixed_precision
 from pipeline.errors import StageError
@@ -42,16 +43,26 @@ def learning_rate(step: int, settings: ModelSettings) -> float:
     return settings.learning_rate_factor * settings.width**-0.5 * shape
 
 
+def new_optimizer(model: DialogModel) -> torch.optim.Adam:
+    """With its state made now. A first step that made it could fail, with half the work done."""
+    optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), eps=1e-9, fused=True)
+    for weight in model.parameters():
+        moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+        optimizer.state[weight] = {"step": weight.new_zeros(()), **moments}
+    return optimizer
+
+
 class Trainer:
     def __init__(
         self, model: DialogModel, train: Examples, valid: Examples, device: torch.device
     ) -> None:
-        self.model, self.settings = model.to(device), model.settings
+        self.model, self.settings = model, model.settings
         self._train, self._valid, self._device = train, valid, device
+        self._train_budget = Budget(model, train, self.settings.batch_size, training=True)
+        self._valid_budget = Budget(model, valid, self.settings.batch_size)
         self._autocast = mixed_precision(device, self.settings)
-        self._optimizer = torch.optim.Adam(
-            model.parameters(), betas=(0.9, 0.98), eps=1e-9, fused=True
-        )
+        with must_fit("the model, with its optimizer,"):
+            self._optimizer = new_optimizer(model.to(device))
         self._limit = BatchLimit(self.settings.batch_size)
         self._epoch_steps = train.batch_count(self.settings.batch_size)
         self._step_losses: list[float] = []
@@ -119,42 +130,47 @@ class Trainer:
                 yield
             self._valid_losses.append(finite(mean_loss(parts), "in validation"))
             if self.best_epoch == done + 1:
-                self._best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
+                weights = self.model.state_dict().items()
+                self._best_weights = {key: value.to("cpu", copy=True) for key, value in weights}
             latest, best = self._valid_losses[-1], min(self._valid_losses)
             bar.note(f"epoch {done + 1}, valid loss {latest:.3f} (best {best:.3f})")
             yield
 
     def step(self, indices: Indices) -> None:
-        number = self.steps + 1
-        torch.manual_seed(int(np.random.default_rng([self.settings.seed, number]).integers(2**32)))
         if not self.model.training:
             self.model.train()
         loss = self._limit.run(self._find_gradients, indices)
-        self._optimizer.param_groups[0]["lr"] = learning_rate(number, self.settings)
+        self._optimizer.param_groups[0]["lr"] = learning_rate(self.steps + 1, self.settings)
         self._optimizer.step()
         self._unread.append(loss)
 
     def _find_gradients(self, parts: list[Indices]) -> Tensor:
-        """A batch that does not fit the device is taken in parts, to the same effect."""
+        """A batch that does not fit is taken in parts. A failed attempt leaves no trace."""
+        rng = np.random.default_rng([self.settings.seed, self.steps + 1])
+        torch.manual_seed(int(rng.integers(2**32)))
         self._optimizer.zero_grad()
-        batches = [self._train.batch(part, self._device) for part in parts]
-        answers = sum(len(each.answers.values) for each in batches)
-        queries = sum(len(each.context.texts["query"].values) for each in batches)
+        budget, whole = self._train_budget, np.concatenate(parts)
+        answers, queries = budget.tokens(whole, "answer"), budget.tokens(whole, "query")
         shares = []
-        for batch in batches:
-            with self._autocast:
-                losses = dialog_losses(self.model, *batch)
+        for part in budget.split(parts):
+            losses = self._losses(self._train, part)
             share = losses._replace(answer_tokens=answers, query_tokens=queries).mean
             share.backward()
             shares.append(share.detach())
         return torch.stack(shares).sum()
 
     def validation(self) -> Iterator[Losses]:
+        @torch.no_grad()
+        def losses(parts: list[Indices]) -> list[Losses]:
+            return [self._losses(self._valid, part) for part in parts]
+
         self.model.eval()
-        for indices in self._valid.sorted_batches(self._limit.size):
-            with torch.no_grad(), self._autocast:
-                losses = dialog_losses(self.model, *self._valid.batch(indices, self._device))
-            yield losses
+        for indices in self._valid_budget.split(self._valid.sorted_batches(self._limit.size)):
+            yield from self._limit.run(losses, indices)
+
+    def _losses(self, examples: Examples, indices: Indices) -> Losses:
+        with self._autocast:
+            return dialog_losses(self.model, *examples.batch(indices, self._device))
 
     def _read_losses(self) -> None:
         for loss in torch.stack(self._unread).tolist() if self._unread else []:
@@ -195,6 +211,7 @@ class Trainer:
         self.model.load_state_dict(groups.pop("latest"))
         self._best_weights = groups.pop("best", {})
         moments = {int(number): each for number, each in groups.items()}
+        self._optimizer.state.clear()  # so that the device never holds two states
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
 

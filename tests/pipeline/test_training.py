@@ -152,3 +152,54 @@ def test_a_batch_that_does_not_fit_is_taken_in_parts_to_the_same_effect(tmp_path
 
     monkeypatch.setattr(training, "dialog_losses", within_memory)
     np.testing.assert_allclose(fit(trainer_of(**exact), tmp_path).epochs, whole.epochs, rtol=1e-4)
+
+
+def test_validation_that_does_not_fit_is_taken_in_parts(tmp_path, monkeypatch):
+    whole, losses = fit(trainer_of(epochs=2), tmp_path), training.dialog_losses
+
+    def within_memory(model, context, answers):
+        if not model.training and len(answers.layout.mask) > 1:
+            raise torch.OutOfMemoryError
+        return losses(model, context, answers)
+
+    monkeypatch.setattr(training, "dialog_losses", within_memory)
+    expected = min(epoch.valid_loss for epoch in whole.epochs)
+    assert mean_loss(whole.validation()) == pytest.approx(expected)
+
+
+def test_a_retried_step_leaves_no_trace_of_the_failed_attempt(monkeypatch):
+    losses, weights = training.dialog_losses, []
+    for fails_late in (False, True):
+
+        def within_memory(model, context, answers, fails_late=fails_late):
+            if fails_late:  # after drawing dropout's numbers and adding to the gradients
+                found = losses(model, context, answers)
+            if len(answers.layout.mask) > 4:
+                if fails_late:
+                    found.mean.backward()
+                raise torch.OutOfMemoryError
+            return found if fails_late else losses(model, context, answers)
+
+        monkeypatch.setattr(training, "dialog_losses", within_memory)
+        trainer = trainer_of()
+        trainer.step(np.arange(16))
+        weights.append(trainer.model.state_dict())
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_memory_for_the_optimizer_is_taken_before_the_first_step(monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError
+
+    trainer, step = trainer_of(), torch.optim.Adam.step
+
+    def step_on_a_full_device(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch, "zeros_like", full)
+            step(self)
+
+    monkeypatch.setattr(torch.optim.Adam, "step", step_on_a_full_device)
+    trainer.step(np.arange(4))
+    monkeypatch.setattr(torch, "zeros_like", full)
+    with pytest.raises(OSError, match="with its optimizer, does not fit"):
+        trainer_of()

@@ -5,6 +5,7 @@ import pytest
 from extractors.recipes import I3DRecipe
 from pipeline.config import load_config
 from pipeline.errors import InputError
+from pipeline.tables import read_toml
 
 TEXT = """\
 workdir = "out"
@@ -85,6 +86,9 @@ def test_a_file_from_windows_reads_the_same(path):
         ("models.main.autoencoder_weight=[1, 2]", "one for each feature"),
         ("decode=3", "decode should be a table"),
         ("decode.beam", "KEY=VALUE"),
+        ("decode.beam=3\nlength_reward=9", "decode.beam: should be a valid integer"),
+        ('features.dense.weights="a\\u0000"', "holds a NUL character"),
+        pytest.param("a." * 200_000 + "a=1", "nested too deeply", id="dotted key"),
     ],
 )
 def test_a_mistake_is_named(path, override, message):
@@ -101,10 +105,24 @@ def test_a_mistake_is_named(path, override, message):
         (b"a = " + b"[" * 5000, "nested too deeply|not valid TOML"),
         (b"#" * 2**21, "larger than the limit"),
         (b"", "nothing to do"),
+        (b"a." * 5000 + b"a = 1", "nested too deeply"),
+        (b"[" + b"'a' . \"#\"." * 2500 + b"a]", "nested too deeply"),
+        (b"workdir = " + b"{a.a.a.a.a.a.a.a.a = " * 200 + b"1" + b"}" * 200, "nested too deeply"),
+        (TEXT.replace("i3d.pt", r"\u0000").encode(), "NUL"),
     ],
-    ids=["syntax", "encoding", "nesting", "size", "empty"],
+    ids=["syntax", "encoding", "nesting", "size", "empty", "key", "header", "both", "nul"],
 )
 def test_a_bad_file_is_named(path, content, cause):
     path.write_bytes(content)
     with pytest.raises(InputError, match=rf"avsd\.toml.*({cause})"):
         load_config(path)
+
+
+@pytest.mark.parametrize("quotes", ['"', "'", '"""', "'''"])
+def test_dots_in_texts_comments_and_numbers_are_no_keys(path, quotes):
+    name, weights = "a." * 40 + "a", ", ".join(["0.5"] * 20)
+    more = f"features = {['vggish'] * 20}\nautoencoder_weight = [{weights}]  # it's {name}"
+    text = TEXT.replace('"out"', quotes + name + quotes).replace('features = ["vggish"]', more)
+    path.write_text(text)
+    assert read_toml(path)["workdir"] == name
+    assert read_toml(path)["models"]["main"]["autoencoder_weight"] == [0.5] * 20

@@ -43,6 +43,12 @@ def is_undisclosed(answer: str) -> bool:
     return answer.strip().upper() == UNDISCLOSED
 
 
+def without_nul(video_id: str) -> str:
+    if "\0" in video_id:  # nor can HDF5 store one
+        raise ValueError("it holds a NUL character, which no file's name can")
+    return video_id
+
+
 class Turn(BaseModel):
     question: Text
     answer: Text
@@ -52,7 +58,7 @@ Turns = Annotated[list[Turn], Field(min_length=1, max_length=MAX_TURNS)]
 
 
 class Dialog(BaseModel):
-    image_id: VideoId
+    image_id: Annotated[VideoId, AfterValidator(without_nul)]
     caption: OptionalText = optional("caption")
     summary: OptionalText = optional("summary")
     dialog: Turns
@@ -75,10 +81,15 @@ def entries(path: Path, content: Any, key: str, kind: type[Entry]) -> list[Entry
         except ValidationError as error:
             first = error.errors()[0]
             name = entry.get("image_id") if isinstance(entry, dict) else None
-            where = f'entry {position} of "{key}"' + (f" ({name!s:.80})" if name else "")
+            shown = name if isinstance(name, str) and name.isprintable() else repr(name)
+            where = f'entry {position} of "{key}"' + (f" ({shown:.80})" if name else "")
             parts = map(str, first["loc"])  # a union adds its members' type names, which go
             field = ".".join(part for part in parts if part.replace("_", "").isalnum())
-            problem = f"{field}: {first['msg']}" if field else "it should be an object"
+            problem = (
+                f"{field}: {first['msg'].removeprefix('Value error, ')}"
+                if field
+                else "it should be an object"
+            )
             raise InputError(f"{path}: {where}: {problem}") from None
     return checked
 
@@ -98,9 +109,8 @@ class RawDialog(BaseModel):
         return {"image_id": self.image_id, **texts, "dialog": turns}
 
 
-def read_dialog_file(path: Path) -> Any:
-    """Its JSON, in the DSTC layout if it has the raw one."""
-    content = read_json(path)
+def in_dstc_layout(path: Path, content: Any) -> Any:
+    """A file's JSON, converted if it has the raw layout."""
     values = content.values() if isinstance(content, dict) and "dialogs" not in content else []
     if not any(isinstance(each, dict) and "data" in each for each in values):
         return content
@@ -112,7 +122,11 @@ def read_dialog_file(path: Path) -> Any:
 
 
 def read_dialogs(path: Path) -> list[Dialog]:
-    return entries(path, read_dialog_file(path), "dialogs", Dialog)
+    return dialogs_in(path, read_json(path))
+
+
+def dialogs_in(path: Path, content: Any) -> list[Dialog]:
+    return entries(path, in_dstc_layout(path, content), "dialogs", Dialog)
 
 
 def turn_by_turn(dialogs: Sequence[Dialog]) -> list[Dialog]:

@@ -1,17 +1,24 @@
 """Finds the Charades videos and the AVSD files by their content, and writes a config for them."""
 
-import json
+import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.corpus import walk
-from pipeline.dialogs import Dialog, is_undisclosed, read_dialogs
-from pipeline.errors import InputError
-from pipeline.scoring.references import OFFICIAL_SETS, Question, References, read_references
+from pipeline.dialogs import Dialog, dialogs_in, identity_of, is_undisclosed
+from pipeline.errors import InputError, counted
+from pipeline.files import read_json, rereadable
+from pipeline.progress import say
+from pipeline.scoring.official import WHOLE_SETS
+from pipeline.scoring.pairing import pair
+from pipeline.scoring.questions import Asked, Question
+from pipeline.scoring.references import References, references_in
+from pipeline.tables import toml_string
 
 CHARADES = "https://prior.allenai.org/projects/charades"
 AVSD = "https://github.com/hudaAlamri/DSTC7-Audio-Visual-Scene-Aware-Dialog-AVSD-Challenge"
@@ -28,6 +35,7 @@ class Found:
     valid: Path | None = None
     tests: dict[str, tuple[Path, Path | None]] = field(default_factory=dict)  # with references
     missing: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # what might have been used, and is not
 
 
 def discover(folders: Sequence[Path]) -> Found:
@@ -37,35 +45,52 @@ def discover(folders: Sequence[Path]) -> Found:
         if any((parent / "store" / "latest").is_dir() for parent in path.parents[:4]):
             continue  # the results in a work folder
         with suppress(InputError):
-            dialogs[path] = read_dialogs(path)
-        with suppress(InputError):
-            references.append(read_references(path))
+            content = read_json(rereadable(path))
+            with suppress(InputError):
+                dialogs[path] = dialogs_in(path, content)
+            references.append(references_in(path, content))
     tests = {
         p: d for p, d in dialogs.items() if any(is_undisclosed(e.dialog[-1].answer) for e in d)
     }
     ids = {path: [dialog.image_id for dialog in each] for path, each in dialogs.items()}
     tested = {video for path in tests for video in ids[path]}
     # Of the files that disclose all, those about test videos are references or results.
-    train, valid = train_and_valid({p: each for p, each in ids.items() if tested.isdisjoint(each)})
-    asked = tested.union(*(ids[path] for path in (train, valid) if path))
-    videos, present = video_folders(folders, asked)
-    found = Found(videos, train, valid, test_sets(tests, references))
-    found.missing = what_is_missing(found, len(asked - present), len(asked))
+    disclosed = {path: each for path, each in ids.items() if tested.isdisjoint(each)}
+    identities = {path: identity_of(each) for path, each in dialogs.items()}
+    best = train_and_valid(disclosed)
+    train, valid = (unrivalled(path, disclosed, identities) for path in best)
+    asked = tested.union(*(ids[path] for path in best if path))
+    chosen, copies = videos_by_id(folders, asked)
+    found = Found(video_sources(chosen), train, valid, test_sets(tests, references, identities))
+    found.missing = what_is_missing(found, len(asked - chosen.keys()), len(asked))
+    contents = {each.path: each.identity for each in references} | identities
+    found.left_out = [*unused_files(found, contents), *unused_videos(chosen, copies)]
+    for each in found.left_out:
+        say(f"Left out: {each}", "yellow")
     return found
 
 
 def test_sets(
-    dialogs: dict[Path, list[Dialog]], references: list[References]
+    dialogs: dict[Path, list[Dialog]], references: list[References], identities: Mapping[Path, str]
 ) -> dict[str, tuple[Path, Path | None]]:
+    """Sets that would share a name are numbered, unless one is a copy of the other."""
     found: dict[str, tuple[Path, Path | None]] = {}
+    seen = set()
     for path, each in dialogs.items():
         size = len(each), sum(len(dialog.dialog) for dialog in each)
-        name = OFFICIAL_TESTS.get(size) or re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")[:64]
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")
+        name = OFFICIAL_TESTS.get(size) or stem[:60] or "test"
         # Some system's results would fit an official test set just as well as its references do.
-        usable = [
-            r for r in references if size not in OFFICIAL_TESTS or r.identity in OFFICIAL_SETS
-        ]
-        found.setdefault(name or "test", (path, references_of(path, each, usable)))
+        usable = [r for r in references if size not in OFFICIAL_TESTS or r.identity in WHOLE_SETS]
+        own = references_of(path, each, usable)
+        if (content := (name, identities[path], own and own.identity)) not in seen:
+            seen.add(content)
+            taken = set(map(str.lower, found))  # they name files, and macOS ignores case
+            names = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))
+            found[next(n for n in names if n.lower() not in taken)] = (
+                path,
+                own.path if own else None,
+            )
     return found
 
 
@@ -86,42 +111,93 @@ def train_and_valid(ids: dict[Path, list[str]]) -> tuple[Path | None, Path | Non
     return (by_size[0], largest_apart_from(by_size[0])) if by_size else (None, None)
 
 
-def references_of(path: Path, dialogs: list[Dialog], candidates: list[References]) -> Path | None:
-    """The file with the most references for exactly these questions, then with the closest name.
+def unrivalled(
+    path: Path | None, ids: Mapping[Path, list[str]], identities: Mapping[Path, str]
+) -> Path | None:
+    """None if a file of its size has other dialogs about its videos: either may be meant."""
+    if not path:
+        return None
+    videos = set(ids[path])
+    alike = (p for p, each in ids.items() if len(each) == len(ids[path]) and videos & set(each))
+    return path if all(identities[each] == identities[path] for each in alike) else None
 
-    Between two that still differ it does not guess.
+
+def references_of(
+    path: Path, dialogs: list[Dialog], candidates: list[References]
+) -> References | None:
+    """The file with the most references for exactly these questions, then the closest in its name
+    and its folder. Between two that still differ it does not guess.
     """
+    asked = [Asked.ending_a_dialog(Question(*d.last_turn), d.dialog[-1].question) for d in dialogs]
+    questions = {each.question for each in asked}
 
-    def merit(each: References) -> tuple[int, int]:
+    def fits(each: References) -> bool:
+        with suppress(InputError):
+            return each.answers.keys() == questions and bool(pair(each, asked, path))
+        return False
+
+    def merit(each: References) -> tuple[int, int, int]:
         alike = os.path.commonprefix([path.name, each.path.name])  # noqa: RUF071 - by letters
-        return sum(map(len, each.answers.values())), len(alike)
+        shared = os.path.commonpath([path.absolute(), each.path.absolute()])
+        return sum(map(len, each.answers.values())), len(alike), len(shared)
 
-    asked = {Question(*dialog.last_turn) for dialog in dialogs}
-    fitting = [each for each in candidates if each.answers.keys() == asked]
+    fitting = list(filter(fits, candidates))
     highest = max(map(merit, fitting), default=None)
     best = [each for each in fitting if merit(each) == highest]
-    return best[0].path if len({each.identity for each in best}) == 1 else None
+    return best[0] if len({each.identity for each in best}) == 1 else None
 
 
-def video_folders(roots: Sequence[Path], asked: set[str]) -> tuple[list[Path], set[str]]:
-    """With the ids that they hold. Of two copies of the videos, it takes the smaller."""
-    held: dict[Path, dict[str, Path]] = {}
-    for path in (path for root in roots for path in walk(root)):
+def unused_files(found: Found, contents: Mapping[Path, str]) -> Iterator[str]:
+    """Each file of dialogs or references whose content the config does not have."""
+    named = found.train, found.valid, *itertools.chain(*found.tests.values())
+    used = {contents[path] for path in named if path}
+    return (quoted(path) for path, content in contents.items() if content not in used)
+
+
+def videos_by_id(roots: Sequence[Path], asked: set[str]) -> tuple[dict[str, Path], list[Path]]:
+    """One file for each id, and the others. It prefers the fullest folder, then the smaller."""
+    held: dict[Path, list[Path]] = {}
+    for path in dict.fromkeys(path for root in roots for path in walk(root)):
         if path.stem in asked or CHARADES_ID.fullmatch(path.stem):
-            held.setdefault(path.parent, {})[path.stem] = path
+            held.setdefault(path.parent, []).append(path)
 
-    def merit(folder: Path) -> tuple[int, int]:
-        return -len(held[folder]), sum(
-            p.stat().st_size for p in held[folder].values() if p.exists()
-        )
+    def merit(paths: list[Path]) -> tuple[int, int]:
+        return -len({p.stem for p in paths}), sum(p.stat().st_size for p in paths if p.exists())
 
-    chosen: list[Path] = []
-    present: set[str] = set()
-    for folder in sorted(held, key=merit):
-        if not held[folder].keys() & present:
-            chosen.append(folder)
-            present |= held[folder].keys()
-    return sorted(chosen), present
+    chosen: dict[str, Path] = {}
+    copies = []
+    for path in itertools.chain(*sorted(held.values(), key=merit)):
+        if not is_same(chosen.setdefault(path.stem, path), path):
+            copies.append(path)
+    return chosen, copies
+
+
+def is_same(path: Path, other: Path) -> bool:
+    return path == other or os.path.realpath(path) == os.path.realpath(other)
+
+
+def video_sources(chosen: dict[str, Path]) -> list[Path]:
+    """Their folders. Where a folder would bring in a second file with some id, its files."""
+    by_folder: dict[Path, list[Path]] = {}
+    for path in chosen.values():
+        by_folder.setdefault(path.parent, []).append(path)
+    sources, owners = [], dict(chosen)
+    for folder, files in sorted(by_folder.items()):
+        clashes = any(not is_same(owners.setdefault(p.stem, p), p) for p in walk(folder))
+        sources += files if clashes else [folder]
+    return sources
+
+
+def unused_videos(chosen: Mapping[str, Path], copies: list[Path]) -> Iterator[str]:
+    """A line for each folder."""
+    counts = Counter(path.parent for path in copies)
+    for folder, path in {path.parent: path for path in copies}.items():
+        more = f" (and {counted(counts[folder] - 1, 'video')} beside it)" * (counts[folder] > 1)
+        yield f"{quoted(path)}{more}, as {quoted(chosen[path.stem])} has the same id"
+
+
+def quoted(path: Path) -> str:
+    return toml_string(str(path))
 
 
 def what_is_missing(found: Found, absent: int, asked: int) -> list[str]:
@@ -141,20 +217,27 @@ def what_is_missing(found: Found, absent: int, asked: int) -> list[str]:
 
 
 def config_text(found: Found, folder: Path) -> str:
-    def quoted(path: Path) -> str:
-        inside = path.resolve().is_relative_to(folder.resolve())
-        text = os.path.relpath(path.resolve(), folder.resolve()) if inside else str(path.absolute())
-        return json.dumps(text, ensure_ascii=False)
+    def written(path: Path) -> str:
+        # A link keeps its own name, which is a video's id.
+        real, base = Path(os.path.realpath(path.parent), path.name), folder.resolve()
+        inside = path.name != ".." and real.is_relative_to(base)
+        text = str(real.relative_to(base) if inside else path.absolute())
+        if text.encode(errors="replace").decode() != text:
+            raise InputError(
+                f"the name {os.fsencode(text)!r} is not UTF-8, so no config can hold it. Rename it."
+            )
+        return toml_string(f"./{text}" if text.startswith("~") else text)  # not a home folder
 
     def line(key: str, value: str | None, example: str) -> str:
         return f"{key} = {value}" if value else f"# {key} = {example}  # not found"
 
     def file(key: str, path: Path | None, example: str) -> str:
-        return line(key, quoted(path) if path else None, f'"{example}"')
+        return line(key, written(path) if path else None, toml_string(example))
 
-    videos = f"[{', '.join(map(quoted, found.videos))}]" if found.videos else None
+    videos = f"[{', '.join(map(written, found.videos))}]" if found.videos else None
     lines = [
         "# Check it with `avsd doctor`, then `avsd run` it. Paths are relative to this file.",
+        *(f"# Left out: {each}" for each in found.left_out),
         'workdir = "work"',
         "\n[data]",
         line("videos", videos, '["Charades_v1_480", "Charades_vu17_test"]'),

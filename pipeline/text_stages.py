@@ -33,10 +33,12 @@ def score(job: Job, model: str, test: str, folder: Path) -> None:
         write_json(folder / SCORES_FILE, over_seeds(each))
         return
     answers = job.answers(model, test).folder / ANSWERS_FILE
-    scores = score_file(answers, job.splits.references(test), job.config.tests[test].protocol)
-    write_json(folder / SCORES_FILE, scores.as_json())
-    asked, references = job.splits.questions(test), job.splits.references(test)
-    wanted = {place: references.answers[q] for q, place in references.match(asked, answers).items()}
+    references = job.splits.references(test)
+    scored = score_file(answers, references, job.config.tests[test].protocol)
+    if scored.meteor_failure:  # stored without METEOR, the scores would pass for complete
+        raise scored.meteor_failure
+    write_json(folder / SCORES_FILE, scored.as_json())
+    wanted = {place: references.answers[question] for question, place in scored.places.items()}
     write_json(
         folder / SAMPLES_FILE, {"references": [wanted.get(i, []) for i in range(SAMPLE_ANSWERS)]}
     )

@@ -1,13 +1,16 @@
 """The command that scores any system's answers."""
 
 import json
+from itertools import combinations
 from pathlib import Path
 
+from pipeline.errors import InputError
+from pipeline.files import is_stream
 from pipeline.names import Protocol
 from pipeline.progress import say
 from pipeline.scoring.metrics import UNTRAINED_KEY, compare, score_file
 from pipeline.scoring.references import read_references
-from workflows.tables import comparison_rows, print_scores, score_rows
+from workflows.tables import COUNTS, comparison_rows, print_scores, score_rows
 
 
 def score(
@@ -18,13 +21,21 @@ def score(
     *,
     as_json: bool,
 ) -> None:
+    for first, second in combinations(
+        filter(is_stream, filter(None, (result, references, against))), 2
+    ):
+        if first.samefile(second):
+            raise InputError(f"{first} is named twice, but a pipe can be read only once")
     wanted = read_references(references)
     scored = score_file(result, wanted, protocol)
     scores = scored.as_json()
     rows = [*score_rows(str(result), scores, None)]
+    failure = scored.meteor_failure
     if against:
         other = score_file(against, wanted, protocol)
+        failure = failure or other.meteor_failure
         scores["against"] = compare(scored, other)
+        scores["against_counts"] = {key: other.notes[key] for key in COUNTS.values()}
         rows += [
             *score_rows(str(against), other.as_json(), None),
             *comparison_rows(scores["against"]),
@@ -35,3 +46,5 @@ def score(
         print(json.dumps(scores, indent=1))
     else:
         print_scores(rows)
+    if failure:
+        raise failure

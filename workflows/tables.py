@@ -8,9 +8,11 @@ from rich.console import Console
 from rich.table import Table
 
 from pipeline.names import METRICS
+from pipeline.scoring.metrics import EMPTY_KEY, UNUSED_KEY
 
 Scores = Mapping[Any, Any]
 Row = tuple[Sequence[str], str | None]  # its cells and its style
+COUNTS = {"answers": "answers", "empty": EMPTY_KEY, "unused": UNUSED_KEY}  # by their headings
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Row]) -> None:
@@ -26,7 +28,8 @@ def figures(values: Scores, form: str = "{:.3f}") -> list[str]:
 
 
 def score_rows(name: str, scores: Scores, published: Scores | None) -> Iterable[Row]:
-    yield [name, *figures(scores), scores["protocol"]], None
+    counts = [f"{round(scores[key], 2):,g}" if key in scores else "-" for key in COUNTS.values()]
+    yield [name, *figures(scores), scores["protocol"], *counts], None
     if intervals := scores.get("intervals"):
         margins = {metric: (high - low) / 2 for metric, (low, high) in intervals.items()}
         yield ["  95% margin", *figures(margins, "±{:.3f}")], "dim"
@@ -45,4 +48,4 @@ def comparison_rows(comparison: Mapping[Any, Scores]) -> Iterable[Row]:
 
 
 def print_scores(rows: Iterable[Row]) -> None:
-    print_table(["", *METRICS, "protocol"], rows)
+    print_table(["", *METRICS, "protocol", *COUNTS], rows)

@@ -1,16 +1,21 @@
 """pycocoevalcap's metrics, each with the counts per answer from which it can be resampled."""
 
 import atexit
+import os
 import shutil
+import subprocess
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pycocoevalcap.bleu.bleu_scorer import BleuScorer
 from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.meteor.meteor import Meteor
+from pycocoevalcap.meteor import meteor as coco_meteor
 from pycocoevalcap.rouge.rouge import Rouge
 
 from pipeline.errors import StageError
@@ -19,6 +24,18 @@ from pipeline.names import METRICS, Metric
 Sentences = dict[int, list[str]]
 Numbers = NDArray[np.float64]
 LINES_PER_EXCHANGE = 100  # their replies fit in a pipe, so neither side waits for the other
+# Unless it is given its paraphrases, it misses them wherever its own path holds a space.
+METEOR_ARGUMENTS = ["-", "-", "-stdio", "-l", "en", "-norm", "-a", "data/paraphrase-en.gz"]
+# METEOR reads numbers by Java's locale.
+JAVA_LOCALE = [
+    "-Dfile.encoding=UTF-8",
+    *(
+        f"-Duser.{key}{use}={value}"
+        for key, value in {"language": "en", "country": "US", "extensions": ""}.items()
+        for use in ("", ".format")
+    ),
+    "-Duser.region=US",
+]
 
 
 class Measure(NamedTuple):
@@ -28,12 +45,10 @@ class Measure(NamedTuple):
 
 
 def measure(references: Sentences, answers: Sentences) -> dict[Metric, Measure]:
-    """METEOR is left out without Java."""
+    """All but METEOR, which needs Java."""
     found = dict(zip(METRICS[:4], bleu(references, answers), strict=True))
     found["ROUGE_L"] = mean_over_answers(*Rouge().compute_score(references, answers))
     found["CIDEr"] = mean_over_answers(*Cider().compute_score(references, answers))
-    if has_java():
-        found["METEOR"] = meteor().measure(references, answers)
     return found
 
 
@@ -64,13 +79,44 @@ def has_java() -> bool:
     return shutil.which("java") is not None
 
 
-class MeteorProcess(Meteor):
-    def __del__(self) -> None:
-        """The base class waits here for a lock that it keeps after any error."""
+def java_failure(cause: object) -> StageError:
+    return StageError(
+        f"METEOR failed, as {shutil.which('java')} did not run it: {cause}\n"
+        "Repair that Java, or take it off the PATH to score without METEOR."
+    )
 
-    def stop(self) -> None:
-        with self.meteor_p as java:
-            java.kill()
+
+class MeteorProcess:
+    """pycocoevalcap's METEOR program. Its own wrapper takes no options, and hangs on an error."""
+
+    def __init__(self) -> None:
+        jar = Path(coco_meteor.__file__).with_name(coco_meteor.METEOR_JAR)
+        environment = dict(os.environ)
+        if "_JAVA_OPTIONS" in environment:  # the one variable that overrides the command line
+            environment["_JAVA_OPTIONS"] += " " + " ".join(JAVA_LOCALE)
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - an unread pipe would fill up
+        try:
+            self._java = subprocess.Popen(
+                ["java", "-Xmx2G", *JAVA_LOCALE, "-jar", jar.name, *METEOR_ARGUMENTS],
+                cwd=jar.parent,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+            )
+        except OSError as error:
+            raise java_failure(error.strerror) from error
+
+    def stop(self) -> str:
+        """Gives the last of what Java said."""
+        if self._errors.closed:
+            return ""
+        self._java.kill()
+        unread, _ = self._java.communicate()
+        with self._errors as errors:
+            errors.seek(0)
+            lines = (unread + errors.read()).decode(errors="replace").splitlines()
+        return " ".join(line for line in lines if not line.startswith("\t"))[-500:]  # no stack
 
     def measure(self, references: Sentences, answers: Sentences) -> Measure:
         counts = self._ask([["SCORE", *references[k], *answers[k]] for k in references], 1)
@@ -83,20 +129,24 @@ class MeteorProcess(Meteor):
         return self._ask([["EVAL", " ".join(map(str, row))] for row in sums.tolist()], 2)[::2, 0]
 
     def _ask(self, requests: list[list[str]], replies_each: int) -> Numbers:
-        java, replies = self.meteor_p, []
+        java, replies, reply = self._java, [], b""
+        assert java.stdin
+        assert java.stdout
         try:
             for start in range(0, len(requests), LINES_PER_EXCHANGE):
                 lines = [" ||| ".join(each) for each in requests[start:][:LINES_PER_EXCHANGE]]
                 java.stdin.write("".join(f"{line}\n" for line in lines).encode())
                 java.stdin.flush()
                 for _ in range(replies_each * len(lines)):
-                    first, *rest = java.stdout.readline().split()
+                    first, *rest = (reply := java.stdout.readline()).split()
                     replies.append([float(each) for each in (first, *rest)])
         except (OSError, ValueError) as error:
             meteor.cache_clear()
-            java.kill()
-            said = java.communicate()[1].decode(errors="replace").strip()
-            raise StageError(f"METEOR's Java process failed: {said[:300] or error}") from error
+            with suppress(subprocess.TimeoutExpired):
+                java.wait(1)  # lets it finish saying why
+            ending = f"exit status {java.returncode}" if java.returncode else "no score came"
+            said = f"{reply.decode(errors='replace').strip():.200} {self.stop()}".strip()
+            raise java_failure(f"{ending}. {said}") from error
         return np.array(replies)
 
 

@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.dialogs import read_dialog_file
-from pipeline.errors import InputError
+from pipeline.errors import InputError, StageError
 from pipeline.names import METRICS, Metric, Protocol
 from pipeline.progress import say
 from pipeline.scoring.measures import Measure, Numbers, has_java, measure, meteor
+from pipeline.scoring.pairing import pair
 from pipeline.scoring.ptb import tokenize
-from pipeline.scoring.references import References, last_answers
+from pipeline.scoring.questions import Question
+from pipeline.scoring.references import References
+from pipeline.scoring.results import read_result
 
 UNTRAINED_KEY, MISSING_KEY = "untrained_features", "missing_videos"
+EMPTY_KEY, UNUSED_KEY = "empty_answers", "unused_answers"
 RESAMPLES = 1000
 # DSTC7's kit left the dot unescaped, so all its published scores lack the one-character words.
 STOP_WORDS = {
@@ -30,6 +34,8 @@ class Scored(NamedTuple):
     scores: dict[Metric, float]
     resampled: dict[Metric, Numbers]  # the same draws for any result on the same references
     notes: dict[str, Any]
+    places: dict[Question, int]  # of each reference's answer in the result
+    meteor_failure: StageError | None
 
     def as_json(self) -> dict[str, Any]:
         """METEOR is None without Java."""
@@ -46,12 +52,12 @@ def without_stop_words(text: str, protocol: Protocol) -> str:
 
 
 def score_file(result: Path, references: References, protocol: Protocol | None) -> Scored:
-    protocol = protocol or references.protocol
-    content = read_dialog_file(result)
-    given = last_answers(result, content)
-    places = references.match([question for question, _ in given], result)
+    protocol = protocol or choose_protocol(references)
+    given = read_result(result, references)
+    places = pair(references, given.asked, result)
     if has_java():
-        meteor()  # loads while the other metrics are computed
+        with suppress(StageError):  # it is met again below
+            meteor()  # loads while the other metrics are computed
     else:
         say("METEOR is left out, as it needs Java. Install a Java runtime (default-jre) to get it.")
     questions = sorted(places, key=lambda question: (question.video_id, question.turn or 0))
@@ -61,20 +67,41 @@ def score_file(result: Path, references: References, protocol: Protocol | None) 
         if protocol == "dstc10":  # the one kit that filters both sides
             texts = [without_stop_words(text, protocol) for text in texts]
         wanted[number] = [tokenize(text) for text in texts]
-        answers[number] = [tokenize(without_stop_words(given[places[question]][1], protocol))]
+        answers[number] = [tokenize(without_stop_words(given.answers[places[question]], protocol))]
     if not any(text for texts in wanted.values() for text in texts):
         raise InputError(f"{references.path} holds no words")
-    measures = measure(wanted, answers)
+    measures, failure = measure(wanted, answers), None
+    try:
+        if has_java():
+            measures["METEOR"] = meteor().measure(wanted, answers)
+    except StageError as error:
+        failure = error
     notes = {
         "protocol": protocol,
         "answers": len(answers),
         "references": max(map(len, wanted.values())),
+        EMPTY_KEY: sum(not text for (text,) in answers.values()),
+        UNUSED_KEY: len(given.answers) - len(answers),
+        "official_share": references.origin.share,
     }
     return Scored(
         {name: each.score for name, each in measures.items()},
         resample(measures, [question.video_id for question in questions]),
-        notes | {key: content[key] for key in (UNTRAINED_KEY, MISSING_KEY) if key in content},
+        notes | {k: given.header[k] for k in (UNTRAINED_KEY, MISSING_KEY) if k in given.header},
+        places,
+        failure,
     )
+
+
+def choose_protocol(references: References) -> Protocol:
+    protocol, origin = references.protocol, references.origin
+    if 0 < origin.official < origin.total:
+        say(
+            f"{origin.official:,} of the {origin.total:,} references in {references.path} are "
+            f"official ones. They are all scored as {protocol}, unless you name a protocol.",
+            "yellow",
+        )
+    return protocol
 
 
 def resample(measures: dict[Metric, Measure], video_ids: list[str]) -> dict[Metric, Numbers]:
@@ -97,6 +124,8 @@ def compare(first: Scored, second: Scored) -> dict[Metric, dict[str, Any]]:
     """The paired bootstrap. `p` is two-sided, for the hypothesis that neither is better."""
     found = {}
     for name, samples in first.resampled.items():
+        if name not in second.scores:
+            continue
         difference, drawn = (
             first.scores[name] - second.scores[name],
             samples - second.resampled[name],
@@ -113,6 +142,8 @@ def over_seeds(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     known = {name: each for name, each in values.items() if None not in each}
     spread = {name: stdev(each) for name, each in known.items() if len(each) > 1}
     notes = {key: value for key, value in runs[0].items() if key not in (*METRICS, "intervals")}
+    if all(EMPTY_KEY in run for run in runs):
+        notes[EMPTY_KEY] = fmean(run[EMPTY_KEY] for run in runs)
     means: dict[str, Any] = {
         name: fmean(known[name]) if name in known else None for name in METRICS
     }

@@ -101,6 +101,7 @@ def test_decomposed_accents_capitals_and_null_texts_have_the_same_identity(tmp_p
         ({"image_id": "C", "dialog": []}, r"\(C\): dialog"),
         (DIALOGS[1] | {"summary": "a " * 9999}, r"\(B\): summary.*at most 10000"),
         ({"dialog": DIALOGS[1]["dialog"]}, "entry 3 .*image_id"),
+        (DIALOGS[1] | {"image_id": "B\0"}, r"\('B\\x00'\): image_id: it holds a NUL"),
         ("text", "entry 3 .*should be an object"),
     ],
 )

@@ -1,3 +1,4 @@
+import filecmp
 import json
 import random
 import subprocess
@@ -6,13 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.tokenizer import ptbtokenizer
 
+from pipeline.dialogs import read_dialogs
 from pipeline.names import METRICS
+from pipeline.scoring import official
 from pipeline.scoring.measures import has_java, measure, meteor
 from pipeline.scoring.metrics import without_stop_words
 from pipeline.scoring.ptb import tokenize
-from pipeline.scoring.references import last_answers, read_references
+from pipeline.scoring.references import read_references
 
 needs_java = pytest.mark.skipif(not has_java(), reason="there is no Java")
 PUBLISHED = {
@@ -45,13 +49,35 @@ def test_published_scores_are_reproduced_from_a_shuffled_file(avsd, shared, tmp_
     assert (scores["protocol"], scores["answers"], scores["references"]) == (protocol, 1710, 6)
 
 
+def test_the_table_of_fingerprints_is_that_of_the_official_files(shared, tmp_path):
+    sets = {}
+    for protocol in ("dstc7", "dstc8", "dstc10"):
+        name = f"test_set4{protocol.upper()}-AVSD"
+        paths = [
+            *shared("data").glob(f"*/{name}_multiref*"),
+            *shared("data").glob(f"*/lbl_{name}*"),
+        ]
+        files = list(map(read_references, paths))
+        assert {official.WHOLE_SETS[each.identity] for each in files} == {protocol}
+        for each in files:  # the shortcut for a whole set gives what the fingerprints give
+            slow = official.origin_of(each.answers, each.shown)
+            assert (slow.protocols, slow.share) == (each.origin.protocols, each.origin.share)
+            assert {q: e.completing(each.shown[q]) for q, e in slow.entries.items()} == each.asked
+        sets[protocol] = (
+            read_dialogs(shared(f"data/dialogs/{name}.json")),
+            [f.answers for f in files],
+        )
+    (derived := tmp_path / "official.txt").write_text(official.table_text(sets))
+    assert filecmp.cmp(derived, official.TABLE, shallow=False), f"the right table is {derived}"
+
+
 @needs_java
 def test_the_tokenizer_equals_stanfords_on_all_references_and_results(shared):
     folder = shared("data/scoring")
     files = [*folder.glob("*multiref*"), shared("data/dialogs/lbl_test_set4DSTC7-AVSD.json")]
     texts = {t for path in files for each in read_references(path).answers.values() for t in each}
     for path in folder.glob("*result.json"):
-        texts |= {answer for _, answer in last_answers(path, json.loads(path.read_bytes()))}
+        texts |= {each.dialog[-1].answer for each in read_dialogs(path)}
     texts = sorted(texts | {without_stop_words(t, p) for t in texts for p in PUBLISHED})
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
     command = ["java", "-cp", jar, "edu.stanford.nlp.process.PTBTokenizer"]
@@ -132,8 +158,8 @@ def test_a_resample_is_scored_as_pycocoevalcap_scores_it():
     given = {i: [text] for i, text in enumerate(sentences(0)[:9] + sentences(2)[9:])}
     drawn = np.random.default_rng(0).integers(60, size=60)
     redrawn = [dict(enumerate(side[i] for i in drawn)) for side in (wanted, given)]
-    expected = [*Bleu(4).compute_score(*redrawn, verbose=0)[0], meteor().compute_score(*redrawn)[0]]
-    measures = measure(wanted, given)
+    expected = [*Bleu(4).compute_score(*redrawn, verbose=0)[0], Meteor().compute_score(*redrawn)[0]]
+    measures = measure(wanted, given) | {"METEOR": meteor().measure(wanted, given)}
     found = [measures[m].score_of(measures[m].counts[drawn].sum(0)[None])[0] for m in METRICS[:5]]
     assert found == pytest.approx(expected)
 

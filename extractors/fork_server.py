@@ -2,6 +2,8 @@
 
 import os
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from multiprocessing import forkserver, resource_tracker
 
 PRELOADED = ["extractors.decoder_pool", "extractors.flow.clips", "extractors.audio"]
@@ -14,13 +16,21 @@ def start_fork_server() -> None:
     # The server starts with `python -c`, which would prefer packages in the working folder.
     before = os.environ.get("PYTHONSAFEPATH", "")
     os.environ["PYTHONSAFEPATH"] = "1"
-    resource_tracker.ensure_running()  # now, as starting it unblocks Ctrl-C
-    # The server inherits this mask, which shields it from its first instruction on.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, TERMINAL_SIGNALS)
     try:
-        forkserver.ensure_running()
+        with shielding_children():
+            forkserver.ensure_running()
     finally:
         os.environ["PYTHONSAFEPATH"] = before
+
+
+@contextmanager
+def shielding_children() -> Iterator[None]:
+    """A process that is started within it never gets the terminal's signals, even as it loads."""
+    resource_tracker.ensure_running()  # now, as starting it unblocks Ctrl-C
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, TERMINAL_SIGNALS)  # which children inherit
+    try:
+        yield
+    finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 

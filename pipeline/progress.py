@@ -1,22 +1,24 @@
 """Messages and progress on standard error: bars on a terminal, plain lines in a log."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from datetime import timedelta
 from typing import Self
 
 from rich import progress
-from rich.console import Console
 from rich.text import Text
+
+from pipeline.console import Console
+from pipeline.streams import Plain, one_line
 
 LOG_LINE_SECONDS = 30
 WATCH_SECONDS = 2
 
 Watcher = Callable[[str, float], None]  # takes a bar's text, and the share that is done
 
-# Names and dialogs are users' text, so nothing in them is read as markup.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = Console(stderr=True, soft_wrap=True)
 
 
 _watchers: list[Watcher] = []
@@ -64,7 +66,8 @@ class PaceColumn(progress.ProgressColumn):
 
 class Bar:
     def __init__(self, title: str, total: int, unit: str, before: int = 0) -> None:
-        self._title = title
+        self._title = one_line(title)
+        self._showing = ExitStack()
         self._display = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(20),
@@ -76,17 +79,19 @@ class Bar:
             disable=not shows_bars(),
         )
         self._id = self._display.add_task(
-            title, total=total, completed=before, before=before, unit=unit, note=""
+            self._title, total=total, completed=before, before=before, unit=unit, note=""
         )
         self._logged_at, self._watched_at = time.monotonic(), 0.0
 
     def __enter__(self) -> Self:
-        self._display.start()
+        if not self._display.disable:
+            self._showing.enter_context(self._display)
+            # Rich now lifts stray lines above the bar, and would obey their escape codes.
+            self._showing.enter_context(redirect_stderr(Plain(sys.stderr)))
         return self
 
     def __exit__(self, *_: object) -> None:
-        if shows_bars():
-            self._display.stop()
+        self._showing.close()
         self._log()
 
     @property
@@ -107,7 +112,7 @@ class Bar:
                 watcher(self._text(), self._display.tasks[0].percentage / 100)
 
     def note(self, text: str) -> None:
-        self._display.update(self._id, note=text)
+        self._display.update(self._id, note=one_line(text))
 
     def _text(self) -> str:
         (task,) = self._display.tasks

@@ -1,17 +1,20 @@
 """The `avsd` command line. Each command imports its work late, so that `--help` is instant."""
 
-import atexit
-import gc
 import sys
-from pathlib import Path
-from typing import Annotated
 
-import typer
+try:  # `main` is not there yet to take a Ctrl-C
+    from pipeline import interrupts
 
-from extractors.errors import SetupError
-from pipeline import interrupts
-from pipeline.errors import InputError, StageError
-from pipeline.names import Protocol, Stage
+    with interrupts.deferred():
+        from pathlib import Path
+        from typing import Annotated
+
+        import typer
+
+        from pipeline.names import Protocol, Stage
+        from workflows import process
+except KeyboardInterrupt:
+    sys.exit(130)
 
 app = typer.Typer(
     help="From Charades videos and AVSD dialogs to features, trained models and official scores.",
@@ -217,7 +220,8 @@ def ask(
     """Talk with a trained model about a video: one question a line."""
     from workflows import guide_commands
 
-    guide_commands.ask(config, video, model, summary, overrides or [])
+    with process.attended():
+        guide_commands.ask(config, video, model, summary, overrides or [])
 
 
 @app.command()
@@ -274,21 +278,4 @@ def submit(
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # importing and reading dialogs make millions of lasting objects
-    atexit.register(gc.freeze)  # which need no last collection either
-    received = []
-
-    def stop(number: int) -> None:
-        received.append(number)
-        interrupts.stop(number)
-
-    try:
-        with interrupts.handled(stop):
-            app()
-    except (InputError, SetupError, StageError, OSError) as error:
-        print(f"avsd: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError | SetupError) else 1)
-    finally:
-        if received:  # Typer would give the status of Ctrl-C for either signal
-            print("avsd: stopped. The same command carries on.", file=sys.stderr)
-            sys.exit(128 + received[0])
+    process.run(app)

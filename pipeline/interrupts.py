@@ -48,9 +48,9 @@ class Stop:
     def _insist(self, _: int, frame: FrameType | None) -> None:
         if sys.exception() or is_importing(frame):  # it may be on its way, through a `finally`
             return
-        handler = signal.getsignal(self.number)
+        handler = signal.getsignal(signal.SIGTERM)  # as a second Ctrl-C would end the process
         if callable(handler) and handler is not self:
-            handler(self.number, frame)  # that of `deferred`
+            handler(signal.SIGTERM, frame)  # that of `deferred`
         else:
             self._interrupt()
 

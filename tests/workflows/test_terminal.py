@@ -66,14 +66,14 @@ def read(screen, until=None):
     return shown.decode(errors="replace")
 
 
-def has_loaded(process, library, role):
-    """Whether a process of its session, with `role` in its command, has begun to load that."""
+def loading(process, library, role):
+    """A process of its session, with `role` in its command, that has begun to load that."""
     for pid in survivors(process):
         with suppress(OSError):
             if role in Path(f"/proc/{pid}/cmdline").read_text():  # noqa: SIM102
                 if library in Path(f"/proc/{pid}/maps").read_text():
-                    return True
-    return False
+                    return int(pid)
+    return None
 
 
 def assert_stops_quietly(process, number):
@@ -90,16 +90,16 @@ def extraction(config):
 
 
 @pytest.mark.parametrize(
-    ("library", "role", "options", "number"),
+    ("library", "role", "number"),
     [
-        ("_multiarray_umath", "forkserver", [], signal.SIGINT),
-        ("libtorch_python", "workflows", [], signal.SIGINT),
-        ("libtorch_python", "workflows", [], signal.SIGTERM),
+        ("_multiarray_umath", "forkserver", signal.SIGINT),
+        ("libtorch_python", "workflows", signal.SIGINT),
+        ("libtorch_python", "workflows", signal.SIGTERM),
     ],
 )
-def test_a_signal_while_libraries_load_stops_quietly(config, start, library, role, options, number):
-    process = start("-m", "workflows", *extraction(config), *options)
-    wait_until(lambda: has_loaded(process, library, role))
+def test_a_signal_while_libraries_load_stops_quietly(config, start, library, role, number):
+    process = start("-m", "workflows", *extraction(config))
+    wait_until(lambda: loading(process, library, role))
     assert_stops_quietly(process, number)
 
 
@@ -111,7 +111,7 @@ from workflows.cli import main
 """
 
 
-def test_ctrl_c_before_the_command_line_has_loaded_is_quiet(start):
+def test_ctrl_c_before_the_command_line_loading_is_quiet(start):
     process = start("-c", INTERRUPTED_IMPORT)
     assert (process.communicate()[0], process.returncode) == (b"", 130)
 
@@ -136,6 +136,15 @@ def test_a_signal_that_is_lost_on_its_way_still_stops_the_command(start, body):
     process = start(*command([*body, *saving]))
     assert process.communicate()[0] == b"saved\navsd: stopped. The same command carries on.\n"
     assert process.returncode == 143
+
+
+def test_a_signal_that_was_swallowed_waits_for_a_save(start):
+    body = ["from pipeline.interrupts import deferred"]
+    body += ["try: signal.raise_signal(signal.SIGINT)", "except BaseException: pass"]
+    body += ["with deferred() as stop:", "    time.sleep(0.5); print('saved', bool(stop))"]
+    process = start(*command(body))
+    assert process.communicate()[0].startswith(b"saved True\navsd: stopped")
+    assert process.returncode == 130
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -21,8 +21,6 @@ LOG_OFFSET = 0.01
 PATCH_FRAMES = 96
 PATCH_SAMPLES = FRAME_SAMPLES + (PATCH_FRAMES - 1) * FRAME_HOP_SAMPLES
 PATCH_SECONDS = PATCH_FRAMES * FRAME_HOP_SAMPLES / SAMPLE_RATE
-# Timestamps jitter; only a jump beyond this is a hole in the sound.
-GAP_SECONDS = 0.05
 
 
 @cache
@@ -43,11 +41,10 @@ def log_mel(samples: Floats) -> Floats:
 
 
 class Track:
-    """Lays sounds on the video's clock at 16 kHz, with silence wherever there is none."""
+    """Joins sounds at 16 kHz, with silence in each gap and without what overlaps."""
 
     def __init__(self) -> None:
         self._seconds = 0.0
-        self._started = False
         self._set_rate(SAMPLE_RATE)
 
     def push(self, sound: Sound) -> Iterator[Floats]:
@@ -56,12 +53,11 @@ class Track:
             self._set_rate(sound.rate)
         samples = sound.samples
         late = 0.0 if sound.start is None else sound.start - self._seconds
-        if not self._started and late < 0:  # sound from before the first picture
+        if late < 0:
             samples = samples[round(-late * sound.rate) :]
-        elif not self._started or late > GAP_SECONDS:
+        elif late > 0:
             yield from self._silence(late)
         if len(samples):
-            self._started = True
             yield self._resample(samples)
 
     def finish(self, duration: float) -> Iterator[Floats]:

@@ -36,6 +36,7 @@ class Finished(NamedTuple):
     duration: float
     frames: int
     has_audio: bool
+    lost_sound_seconds: float = 0.0  # damaged, and replaced by silence; 0 if sound was not read
 
 
 class Failed(NamedTuple):
@@ -70,18 +71,21 @@ def receive(channel: socket.socket) -> Any:
     return pickle.loads(head, buffers=buffers)
 
 
-def decode(job: VideoJob) -> Iterator[Event | None]:
-    """Runs in a child. None stands for progress that has given no window yet."""
+def decode(job: VideoJob, on_progress: Callable[[], None] = lambda: None) -> Iterator[Event | None]:
+    """Runs in a child. None stands for progress that has given no window yet.
+
+    `on_progress` is called meanwhile, as a large file is surveyed before its first frame.
+    """
     import av
 
     from extractors.decoding import Video
     from extractors.sampling import sample
 
     try:
-        video = Video(job.path)
+        video = Video(job.path, on_progress)
         for item in sample(video, {key: recipe.sampler() for key, recipe in job.recipes.items()}):
             yield item and Sampled(*item)
-        yield Finished(video.duration, video.frames, video.has_audio)
+        yield Finished(video.duration, video.frames, video.has_audio, video.lost_sound_seconds)
     except VideoError as error:
         yield Failed(str(error))
     except OSError as error:
@@ -95,13 +99,18 @@ def serve(channel: socket.socket) -> None:
     import torch
 
     torch.set_num_threads(1)
+    last_sent = time.monotonic()
+
+    def report(event: Event | None = None) -> None:
+        nonlocal last_sent
+        if event or time.monotonic() - last_sent > HEARTBEAT_SECONDS:
+            send(channel, event)
+            last_sent = time.monotonic()
+
     with suppress(EOFError, ConnectionError):  # the parent is gone
         while True:
-            last_sent = time.monotonic()
-            for event in decode(receive(channel)):
-                if event or time.monotonic() - last_sent > HEARTBEAT_SECONDS:
-                    send(channel, event)
-                    last_sent = time.monotonic()
+            for event in decode(receive(channel), report):
+                report(event)
 
 
 class Decoder:

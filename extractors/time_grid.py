@@ -6,6 +6,9 @@ from typing import NamedTuple, Protocol
 
 from extractors.media import Picture
 
+# No frame is shown earlier than this. Charades' slowest videos, at 6 fps, need 0.083 s.
+MAX_EARLY_SECONDS = 0.1
+
 
 class Tick(NamedTuple):
     picture: Picture
@@ -47,17 +50,22 @@ class FixedGrid:
 
     def push(self, picture: Picture) -> Iterator[Tick]:
         if self._last:
-            halfway = (self._last.start + picture.start) / 2 + picture.time_error + 1e-9
-            while (self._released + len(self._held)) / self._fps <= halfway:
+            change = (self._last.start + picture.start) / 2 + picture.time_error + 1e-9
+            if picture.start - change > MAX_EARLY_SECONDS:  # a still stretch lasts to its end
+                change = picture.start - min(0.5 / self._fps, MAX_EARLY_SECONDS)
+            certain = round(picture.start * self._fps)
+            yield from self._release(certain)
+            while (self._released + len(self._held)) / self._fps <= change:
                 self._held.append(self._last)
-            yield from self._release(round(picture.start * self._fps))
+                yield from self._release(certain)
         self._last = picture
 
     def finish(self) -> Iterator[Tick]:
         if self._last:
             total = max(1, round(self._last.end * self._fps))
-            self._held.extend([self._last] * (total - self._released - len(self._held)))
-            yield from self._release(total)
+            while self._released < total:
+                self._held.append(self._last)
+                yield from self._release(total)
 
     def _release(self, total: int) -> Iterator[Tick]:
         while self._held and (index := self._released) < total:

@@ -1,5 +1,7 @@
 """Which frames and samples end up in which row."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -22,17 +24,42 @@ def run(sampler, items, duration):
     return [*(window for item in items for window in sampler.push(item)), *sampler.finish(duration)]
 
 
+def on_grid(frames, fps):
+    grid = FixedGrid(fps)
+    return [*(tick for frame in frames for tick in grid.push(frame)), *grid.finish()]
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_each_tick_takes_the_nearest_frame(seed):
     rng = np.random.default_rng(seed)
-    *starts, end = np.cumsum([0, *rng.exponential(1 / rng.uniform(6, 120), rng.integers(1, 200))])
-    fps, frames = rng.uniform(1, 60), pictures(starts, end)
-    grid = FixedGrid(fps)
-    ticks = [*(tick for frame in frames for tick in grid.push(frame)), *grid.finish()]
+    gaps = rng.exponential(1 / rng.uniform(6, 120), rng.integers(1, 200))
+    *starts, end = np.cumsum([0, *np.minimum(gaps, 0.2)])
+    fps = rng.uniform(1, 60)
+    ticks = on_grid(pictures(starts, end), fps)
     times = np.arange(max(1, round(end * fps))) / fps
     assert [tick.start for tick in ticks] == pytest.approx(times)
     nearest = np.abs(np.subtract.outer(times, starts)).argmin(1)
     assert [tick.picture.start for tick in ticks] == [starts[i] for i in nearest]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_frame_is_shown_early_or_late_after_a_still_stretch(seed):
+    rng = np.random.default_rng(seed)
+    *starts, end = np.cumsum([0, *rng.choice([0.02, 0.15, 0.21, 1, 7], 60)])
+    for tick in on_grid(pictures(starts, end), fps=rng.uniform(0.5, 60)):
+        latest = max(start for start in starts if start <= tick.start)
+        assert latest <= tick.picture.start <= tick.start + 0.1 + 1e-6
+
+
+@pytest.mark.parametrize("starts", [[0], [0, 900]], ids=["end", "middle"])
+def test_a_long_still_stretch_takes_no_memory(starts):
+    grid, frames = FixedGrid(240), pictures(starts, 900.01)
+    tracemalloc.start()
+    count = sum(1 for frame in frames for _ in grid.push(frame)) + sum(1 for _ in grid.finish())
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert count == round(900.01 * 240)
+    assert peak < 100_000
 
 
 @pytest.mark.parametrize("fps", [24.0, "native"])
@@ -87,9 +114,10 @@ def burst(start, seconds=0.5, rate=44_100):
         ([burst(2.0)], [False, False, True, False]),
         ([burst(0.0), burst(3.0)], [True, False, False, True]),
         ([burst(-1.0), burst(-0.5, 1.0)], [True, False, False, False]),
+        ([burst(0.0, 0.9), burst(0.1, 0.8)], [True, False, False, False]),
         ([burst(0.0, rate=8000), burst(2.0, rate=48_000)], [True, False, True, False]),
     ],
-    ids=["none", "late", "hole", "early", "rate change"],
+    ids=["none", "late", "hole", "early", "overlap", "rate change"],
 )
 def test_sound_lands_in_the_row_of_its_time(sounds, expected):
     assert loud_rows(sounds, duration=4.0) == expected

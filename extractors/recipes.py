@@ -33,7 +33,7 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     extractor: ClassVar[str]
-    version: ClassVar[int] = 1  # raise it when the same settings start to give other rows
+    version: ClassVar[int] = 2  # raise it when the same settings start to give other rows
     published: ClassVar[Published]
     cpu_batch: ClassVar[int]
     # Whether frames are shrunk enough for `byte_stem`. Pixel noise shows up its rounding.

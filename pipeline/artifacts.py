@@ -16,21 +16,22 @@ from pipeline.locks import locked
 RECORD = "record.json"
 CAUSES_SHOWN = 5
 # Raise a stage's version when the same settings and inputs start to give another result.
-STAGE_VERSIONS = {"tokens": 1, "train": 1, "generate": 1, "score": 1, "report": 1}
+STAGE_VERSIONS = {"tokens": 1, "train": 1, "generate": 1, "score": 1, "report": 2}
 
 
 def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """Such as "stride 16 → 8"."""
+    """Such as "stride 16 → 8". A setting that one side leaves out is at its default there."""
 
-    def brief(value: object) -> str:
+    def brief(settings: Mapping[str, Any], key: str) -> str:
+        value = settings.get(key, "default")
         is_digest = isinstance(value, str) and len(value) == 64
         return str(value)[:8] if is_digest else f"{value:g}" if type(value) is float else str(value)
 
-    return [
-        f"{key} {brief(before[key])} → {brief(value)}"
-        for key, value in after.items()
-        if key in before and before[key] != value
-    ]
+    if not before:
+        return []
+    keys = [key for key in {**after, **before} if before.get(key, ...) != after.get(key, ...)]
+    shown = ["extractor"] if "extractor" in keys else keys  # the others are then not comparable
+    return [f"{key} {brief(before, key)} → {brief(after, key)}" for key in shown]
 
 
 def latest_records(workdir: Path) -> Iterator[tuple[str, str, Path, dict[str, Any]]]:
@@ -56,6 +57,8 @@ class Artifact:
     views: Mapping[str, str]  # for each stored file, its fixed name under the work folder
     since_ns: int = 0  # a copy from before this time does not count, which is how work is forced
     outdates: tuple[str, ...] = ()  # views of later stages that must not stand beside new ones
+    # Inputs that may differ when they are made again under one identity, as weights do on a GPU.
+    rests_on: tuple["Artifact", ...] = ()
 
     @cached_property
     def key(self) -> str:
@@ -75,13 +78,20 @@ class Artifact:
         return read_json(self.folder / RECORD)
 
     def is_stored(self) -> bool:
-        return (
-            is_whole(self.folder, self.checksums) and self.record()["finished_ns"] >= self.since_ns
-        )
+        if not (
+            is_whole(self.folder, self.checksums) and all(e.is_stored() for e in self.rests_on)
+        ):
+            return False
+        record, read = self.record(), self._content_of_inputs()
+        return record["finished_ns"] >= self.since_ns and record.get("read", read) == read
+
+    def _content_of_inputs(self) -> str:
+        return key_of([each.record()["sha256"] for each in self.rests_on])
 
     def is_shown(self) -> bool:
         stored, views = zip(*self._copies(), strict=True)
-        return self.checksums.of(stored) == self.checksums.of(views)
+        is_copied = self.checksums.of(stored) == self.checksums.of(views)
+        return is_copied and all(each.is_shown() for each in self.rests_on)  # which may outdate it
 
     def why(self) -> str | None:
         """Why this needs work, or None when it is current."""
@@ -96,6 +106,8 @@ class Artifact:
             for label, identity in self.inputs.items()
             if before["inputs"].get(label) != identity
         ]
+        if not causes and is_whole(self.folder, self.checksums):
+            return "what it was made from is made again"
         return some(causes, CAUSES_SHOWN) or "the stored copy is gone, damaged or outdated"
 
     def make(self, build: Callable[[Path], None]) -> None:
@@ -121,6 +133,7 @@ class Artifact:
                 "key": self.key,
                 "settings": dict(self.settings),
                 "inputs": dict(self.inputs),
+                "read": self._content_of_inputs(),
                 "sha256": {file.name: sha256(file) for file in sorted(partial.iterdir())},
                 "seconds": round(time.monotonic() - started, 2),
                 "finished_ns": time.time_ns(),

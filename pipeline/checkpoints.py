@@ -5,17 +5,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from models.architectures import new_model
 from models.dialog_model import DialogModel
 from models.settings import ModelSettings
-from pipeline.errors import InputError
-from pipeline.files import check_format
+from pipeline.checkpoint_metadata import CHECKPOINT_FORMAT, read_metadata
 from pipeline.vocabulary import Vocabulary
-
-CHECKPOINT_FORMAT = 1
 
 
 class Checkpoint(NamedTuple):
@@ -37,12 +33,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(path: Path, device: torch.device) -> Checkpoint:
-    try:
-        with safe_open(path, "pt") as file:
-            metadata = {key: json.loads(value) for key, value in (file.metadata() or {}).items()}
-    except (SafetensorError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or not ours. `avsd run` restores it.") from error
-    check_format(path, metadata.get("format_version"), CHECKPOINT_FORMAT)
+    metadata = read_metadata(path)
     vocabulary, features = Vocabulary(metadata["vocabulary"]), metadata["features"]
     settings = ModelSettings.model_validate(metadata["settings"])
     model = new_model(settings, len(vocabulary), [feature["width"] for feature in features])

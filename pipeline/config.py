@@ -138,8 +138,10 @@ class Reader:
         self.wanted["extract.features"] = extract.features
         self.read_models(named(table.get("models", {}), "models"), table.get("all_models", {}))
         needed = {n: choose(features, n, key) for key, names in self.wanted.items() for n in names}
-        if not needed and not self.models:
-            raise InputError("there is nothing to do. Set extract.features, or add [models.NAME].")
+        if not (needed or self.models or data.train):
+            raise InputError(
+                "there is nothing to do. Set extract.features or data.train, or add [models.NAME]."
+            )
         recipes = {name: each for name, each in needed.items() if isinstance(each, Recipe)}
         if recipes and not data.videos:
             raise InputError(f"data.videos is needed, to extract {', '.join(recipes)}")

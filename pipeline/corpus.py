@@ -62,6 +62,8 @@ def find(roots: Sequence[Path], extensions: frozenset[str] = VIDEO_EXTENSIONS) -
             raise InputError(f'two files have the id "{video_id}": {first} and {path}')
         if video_id.encode(errors="replace").decode() != video_id:
             raise InputError(f"the name of {os.fsencode(path)!r} is not UTF-8. Rename the file.")
+        if video_id == ".":  # in HDF5 that is the index itself
+            raise InputError(f'{path} would have the id ".", which cannot be stored. Rename it.')
     if not paths:
         kind = "videos" if extensions == VIDEO_EXTENSIONS else f".{min(extensions)} files"
         raise InputError(f"no {kind} were found in {', '.join(map(str, roots))}")

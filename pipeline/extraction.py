@@ -11,10 +11,11 @@ from extractors.decoder_pool import Failed, VideoJob, start_fork_server
 from pipeline import interrupts
 from pipeline.cores import available_cores
 from pipeline.corpus import VideoFile
-from pipeline.feature_store import FINE_TUNED, SHARD_BYTES, VideoRows
+from pipeline.feature_store import FINE_TUNED, VideoRows
 from pipeline.inventory import Inventory
 from pipeline.locks import locked
 from pipeline.progress import Bar
+from pipeline.shards import is_full
 
 if TYPE_CHECKING:
     from extractors.extraction import Extracted
@@ -70,14 +71,16 @@ class FeatureStage:
                 self._take(videos[position], outcome, unsaved)
                 self._bar.advance()
                 is_due = time.monotonic() - self._saved_at > SHARD_SECONDS
-                if is_due or bytes_in(unsaved) > SHARD_BYTES:
+                if is_due or is_full(max(map(len, unsaved.values()), default=0), bytes_in(unsaved)):
                     self._save(unsaved)
         finally:  # finished videos are kept even after Ctrl-C
             self._save(unsaved)
 
     def _take(self, video: VideoFile, outcome: "Extracted | Failed", unsaved: Unsaved) -> None:
         inventory = self._inventory
-        if not (isinstance(outcome, Failed) or inventory.digests.is_unchanged(video.path)):
+        if not (
+            isinstance(outcome, Failed) or inventory.digests.still_has(video.path, video.digest)
+        ):
             outcome = Failed("the file changed after it was scanned")
         if isinstance(outcome, Failed):
             inventory.failure_log.record(video, outcome.reason)

@@ -4,6 +4,7 @@ dataset = FeatureDataset("work", ["i3d_rgb", "vggish"], align_to="i3d_rgb")
 loader = DataLoader(dataset, batch_size=32, num_workers=4, collate_fn=pad_batch)
 """
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,13 +37,19 @@ class FeatureDataset(Dataset[Item]):
             raise ValueError(f"align_to is {align_to!r}, which is not among {list(features)}")
         self._align_to = align_to
         # Only where the rows lie is kept. An open HDF5 file is not safe in a loader's workers.
-        self._links = {
-            name: read_links(Path(workdir, "features", f"{name}.h5")) for name in features
-        }
+        indexes = {name: Path(workdir, "features", f"{name}.h5") for name in features}
+        self._links = {name: read_links(path) for name, path in indexes.items()}
         whole = set.intersection(*map(set, self._links.values()))
         self.video_ids = sorted(whole) if video_ids is None else list(video_ids)
         if missing := sorted(set(self.video_ids) - whole):
             raise KeyError(f"{len(missing)} videos lack one of {list(features)}: {missing[:10]}")
+        # Extracted rows are stored under the digest of their video.
+        extracted = [self._links[name] for name, path in indexes.items() if not is_imported(path)]
+        if mixed := [v for v in self.video_ids if len({links[v][1] for links in extracted}) > 1]:
+            raise ValueError(
+                f"in {workdir}, {list(features)} come from different files for {mixed[:10]}. "
+                "Extract those videos again."
+            )
 
     def __len__(self) -> int:
         return len(self.video_ids)
@@ -66,6 +73,11 @@ def read_links(index_path: Path) -> dict[str, tuple[str, str]]:
         links = {video_id: index.get(video_id, getlink=True) for video_id in index}
     folder = index_path.absolute().parent
     return {v: (f"{folder}{os.sep}{link.filename}", link.path) for v, link in links.items()}
+
+
+def is_imported(index_path: Path) -> bool:
+    with h5py.File(index_path, "r", locking=False) as index:
+        return json.loads(index.attrs["recipe"])["extractor"] == "imported"
 
 
 def nearest(times: Tensor, grid: Tensor) -> Tensor:

@@ -5,9 +5,8 @@ import io
 import json
 import math
 import os
-import re
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata
@@ -18,16 +17,15 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline import hdf5
+from pipeline import hdf5, shards
 from pipeline.errors import StageError
 from pipeline.features import Feature
 from pipeline.files import write_bytes
 from pipeline.identity import FileDigests, key_of
-from pipeline.progress import say
+from pipeline.indexes import Link, Listing, index_attributes
+from pipeline.progress import Bar, say
+from pipeline.shards import SHARD_FORMAT, intact_shards, list_shards, open_stored, shard_name
 
-SHARD_FORMAT = 1
-SHARD_BYTES = 256 * 2**20
-SHARD_NAME = re.compile(r"\d{20}-[0-9a-f]{16}\.h5")
 FINE_TUNED = "fine_tuned_classes"
 LIBRARIES = (
     *("avsd-pipeline", "av", "decord", "h5py", "numpy", "opencv-contrib-python-headless"),
@@ -73,42 +71,8 @@ def library_versions() -> dict[str, str]:
     return {package.name: package.version for package in found}
 
 
-def open_stored(path: Path) -> h5py.File:
-    return hdf5.opened(path, SHARD_FORMAT)
-
-
-def indexes_in(workdir: Path) -> dict[str, Path]:
-    """By the feature's name."""
-    found = {}
-    for path in sorted(workdir.glob("features/[!.]*.h5")):
-        if "identity" in index_attributes(path):
-            found[path.stem] = path
-        else:
-            say(f"Passing over {path}: it is damaged, or not a feature's index.", "yellow")
-    return found
-
-
-def index_attributes(path: Path) -> dict[str, Any]:
-    try:
-        with open_stored(path) as index:
-            return dict(index.attrs)
-    except StageError:  # absent or damaged: it is only a view, and will be written again
-        return {}
-
-
 def shard_folder(workdir: Path, feature: Feature) -> Path:
     return workdir / "store" / "features" / feature.key
-
-
-def list_shards(folder: Path) -> set[str]:
-    """Each is named for the time when it was made and for the start of its SHA-256."""
-    names = (path.name for path in folder.iterdir()) if folder.is_dir() else ()
-    return set(filter(SHARD_NAME.fullmatch, names))
-
-
-def intact_shards(paths: Sequence[Path], checksums: FileDigests) -> list[Path]:
-    found = zip(paths, checksums.of(paths), strict=True)
-    return [path for path, digest in found if digest and path.stem.endswith(digest[:16])]
 
 
 class FeatureStore:
@@ -158,19 +122,43 @@ class FeatureStore:
                 if FINE_TUNED in rows.attributes:
                     shard.attrs[FINE_TUNED] = rows.attributes[FINE_TUNED]
         checksum = hashlib.sha256(content.getbuffer()).hexdigest()
-        path = self._folder / f"{time.time_ns():020}-{checksum[:16]}.h5"
+        path = self._folder / shard_name(checksum)
         write_bytes(path, content.getbuffer())
         self._checksums.remember(path, checksum)
         self._listed.add(path.name)
         self._note(path.name, list(videos))
 
-    def locate(self, digests: Iterable[str]) -> dict[str, RowsOnDisk]:
-        by_shard: dict[str, list[str]] = {}
+    def merge_small_shards(self, digests: Iterable[str]) -> None:
+        """If these videos lie in more shards than a reader can hold open."""
+        held = self._by_shard(filter(self.has, set(digests)))
+        if not (mergers := shards.mergers(held)):
+            return
+        if (needed := sum(each.size for each in mergers)) > shutil.disk_usage(self._folder).free:
+            told = f"Merging the {len(held):,} shards of {self.feature.name}"
+            say(f"{told} needs {needed / 1e9:,.1f} GB more. They stay as they are.", "yellow")
+            return
+        with Bar(f"merge {self.feature.name}", len(mergers), "shards") as bar:
+            for merger in mergers:
+                shards.merge({path: held[path] for path in merger.shards}, self._checksums)
+                bar.advance()
+        self.refresh()
+
+    def _by_shard(self, digests: Iterable[str]) -> dict[Path, list[str]]:
+        by_name: dict[str, list[str]] = {}
         for digest in digests:
-            by_shard.setdefault(self._shard_of[digest], []).append(digest)
+            by_name.setdefault(self._shard_of[digest], []).append(digest)
+        return {self._folder / name: held for name, held in by_name.items()}
+
+    def listing(self, videos: Mapping[str, str]) -> Listing:
+        """Of those of `videos` (digests by id) that are stored."""
+        paths = {name: self._folder / name for name in self._listed}
+        links = {v: Link(paths[shard], sha) for v, (shard, sha) in self._links(videos).items()}
+        return Listing(self.feature, links)
+
+    def locate(self, digests: Iterable[str]) -> dict[str, RowsOnDisk]:
         places = {}
-        for name, held in by_shard.items():
-            with open_stored(path := self._folder / name) as shard:
+        for path, held in self._by_shard(digests).items():
+            with open_stored(path) as shard:
                 for digest in held:
                     rows = shard[digest]["features"]
                     offset = rows.id.get_offset()

@@ -10,21 +10,41 @@ from extractors.weights.published import UNTRAINED, Published
 from pipeline import weights_cache
 from pipeline.errors import InputError
 from pipeline.identity import FileDigests, key_of
+from pipeline.released_settings import identifying
 from pipeline.weights_cache import Weights
 
 NOT_DOWNLOADED = "not downloaded"
+IMPORTED = "imported"
 
 
 @dataclass(frozen=True)
 class Feature:
     name: str
     settings: dict[str, Any]  # all that decides the rows, as stored beside them
-    recipe: Recipe | None = None  # None: the rows were made elsewhere
+    recipe: Recipe | None = None  # None: it was imported, or is read back from a stored file
     origins: dict[str, str] = field(default_factory=dict)  # of the weights, by their key
 
     @property
     def is_untrained(self) -> bool:
-        return self.recipe is not None and self.recipe.is_untrained
+        return UNTRAINED in self.settings.values()
+
+    @property
+    def is_imported(self) -> bool:
+        return self.settings["extractor"] == IMPORTED
+
+    @property
+    def version(self) -> int:
+        return self.settings["version"]
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether its extractor may give other rows today."""
+        kind = RECIPES.get(self.settings["extractor"])
+        return kind is not None and self.version < kind.version
+
+    @property
+    def unversioned(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings.items() if key != "version"}
 
     @cached_property
     def key(self) -> str:
@@ -32,7 +52,7 @@ class Feature:
 
 
 def imported(name: str) -> Feature:
-    return Feature(name, {"extractor": "imported", "version": 1})
+    return Feature(name, {"extractor": IMPORTED, "version": 1})
 
 
 def bind(
@@ -49,7 +69,7 @@ def bind(
         else:
             advice = "Give a file; `avsd weights import` converts TF-Hub modules."
             raise InputError(f"features.{name}.{key}: {given} cannot be read. {advice}")
-    settings = {"extractor": recipe.extractor, "version": recipe.version, **recipe.model_dump()}
+    settings = {"extractor": recipe.extractor, "version": recipe.version, **identifying(recipe)}
     return Feature(
         name,
         settings | {key: file.sha256 for key, file in files.items()} | {"precision": precision},

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.files import read_record, write_text
 from pipeline.progress import Bar
@@ -15,7 +16,14 @@ KEY_HEX_DIGITS = 20
 FILES_WORTH_A_BAR = 100
 SAVE_SECONDS = 60
 
-Stamp = tuple[int, int, int]
+
+class Stamp(NamedTuple):
+    """Changes when the file may have."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int  # catches a replacement that keeps the mtime
+    inode: int  # catches another file that has come to this path with its folder
 
 
 def key_of(*parts: object) -> str:
@@ -24,12 +32,11 @@ def key_of(*parts: object) -> str:
 
 
 def stamp_of(path: Path) -> Stamp | None:
-    """Changes when the file may have. The ctime catches a replacement that keeps the mtime."""
     try:
         status = path.stat()
     except OSError:
         return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
 def sha256(path: Path) -> str | None:
@@ -48,7 +55,7 @@ class FileDigests:
     def __init__(self, workdir: Path, name: str, *, trust_cache: bool = True) -> None:
         self._workdir = workdir
         self._cache_path = workdir / "store" / f"{name}.json"
-        self._known: dict[str, tuple[Stamp | None, str]] = {}
+        self._known: dict[str, tuple[tuple[int, ...] | None, str]] = {}
         if trust_cache:
             with suppress(TypeError, ValueError):  # a lost cache costs only time
                 stored = read_record(self._cache_path)
@@ -90,14 +97,21 @@ class FileDigests:
             with suppress(OSError):
                 write_text(self._cache_path, json.dumps(self._known))
 
-    def path_of(self, digest: str) -> Path | None:
-        """A file that had this content when it was last seen, and still has."""
-        seen = [Path(path) for path, (_, known) in self._known.items() if known == digest]
-        return next((path for path in seen if self.of([path]) == [digest]), None)
+    def places_of(self, digests: Container[str]) -> dict[str, list[Path]]:
+        """The files that had each of these contents when they were last seen."""
+        places: dict[str, list[Path]] = {}
+        for path, (_, digest) in self._known.items():
+            if digest in digests:
+                places.setdefault(digest, []).append(Path(path))
+        return places
 
-    def is_unchanged(self, path: Path) -> bool:
-        """Whether the file is still as it was when its digest was taken."""
-        return self._is_known(path, stamp_of(path))
+    def path_of(self, digest: str) -> Path | None:
+        seen = self.places_of({digest}).get(digest, [])
+        return next((path for path in seen if self.still_has(path, digest)), None)
+
+    def still_has(self, path: Path, digest: str) -> bool:
+        """A new stamp alone proves nothing: some file systems number their inodes anew."""
+        return self.of([path]) == [digest]
 
     def _is_known(self, path: Path, stamp: Stamp | None) -> bool:
         known = self._known.get(str(path))

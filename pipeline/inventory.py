@@ -12,9 +12,11 @@ from pipeline.corpus import VideoFile, read_video_list, scan, write_video_list
 from pipeline.errors import InputError, counted
 from pipeline.failures import Failure, FailureLog
 from pipeline.feature_store import FeatureStore, RowsOnDisk
-from pipeline.features import NOT_DOWNLOADED, bind, imported
+from pipeline.features import NOT_DOWNLOADED, Feature, bind, imported
 from pipeline.identity import FileDigests, key_of, source_digests
+from pipeline.indexes import Listing, indexes_in, read_index
 from pipeline.progress import say
+from pipeline.replacements import check_same_places, displaced, displaced_videos, update_indexes
 
 NPY = frozenset({"npy"})
 
@@ -42,24 +44,32 @@ class Inventory:
         self.done_elsewhere = 0  # videos that other workers have stored since this one started
         self.digests = source_digests(config.workdir, trust_cache=not rescan)
         self.failure_log = FailureLog(config.workdir)
-        self.videos = scan(config.data.videos, self.digests) if config.recipes else {}
-        # What each feature's rows are made from, by video id: the videos, or .npy files.
-        self.sources = dict.fromkeys(config.recipes, self.videos) | {
-            name: scan(folders, self.digests, NPY) for name, folders in config.imports.items()
-        }
         self.identity_of_sources = cache(self._identity_of_sources)
+        self.feature = cache(self._feature)
+
+    @cached_property
+    def videos(self) -> dict[str, VideoFile]:
+        return scan(self.config.data.videos, self.digests) if self.config.recipes else {}
+
+    @cached_property
+    def sources(self) -> dict[str, dict[str, VideoFile]]:
+        """What each feature's rows are made from, by video id: the videos, or .npy files."""
+        return dict.fromkeys(self.config.recipes, self.videos) | {
+            name: scan(folders, self.digests, NPY) for name, folders in self.config.imports.items()
+        }
+
+    def _feature(self, name: str) -> Feature:
+        """This is where weights are first needed, which a scan can do without."""
+        if (recipe := self.config.recipes.get(name)) is None:
+            return imported(name)
+        return bind(name, recipe, self.config.precision, self.digests, download=self._download)
 
     @cached_property
     def stores(self) -> dict[str, FeatureStore]:
-        """This is where weights are first needed, which a scan can do without."""
         config = self.config
-        features = [
-            bind(name, recipe, config.precision, self.digests, download=self._download)
-            for name, recipe in config.recipes.items()
-        ]
         return {
-            feature.name: FeatureStore(config.workdir, feature, self._checksums, self.since_ns)
-            for feature in (*features, *map(imported, config.imports))
+            name: FeatureStore(config.workdir, self.feature(name), self._checksums, self.since_ns)
+            for name in (*config.recipes, *config.imports)
         }
 
     @property
@@ -71,10 +81,17 @@ class Inventory:
         earlier = {} if self.config.source else read_video_list(self.list_path)
         return earlier | digests_by_id(self.videos)
 
-    def scan_reason(self) -> str | None:
-        before, after = {}, self.listed()
+    def _listed_before(self) -> dict[str, str]:
         with suppress(InputError):  # a config's run writes a damaged list anew
-            before = read_video_list(self.list_path)
+            return read_video_list(self.list_path)
+        return {}
+
+    def _new_videos(self) -> dict[str, VideoFile]:
+        before = self._listed_before()
+        return {v: video for v, video in self.videos.items() if before.get(v) != video.digest}
+
+    def scan_reason(self) -> str | None:
+        before, after = self._listed_before(), self.listed()
         counts = {
             "new": len(after.keys() - before.keys()),
             "changed": sum(before.get(name, digest) != digest for name, digest in after.items()),
@@ -84,7 +101,18 @@ class Inventory:
         return ", ".join(causes) or None
 
     def write_list(self) -> None:
+        update_indexes(self.config.workdir, self._new_videos(), self._checksums)
         write_video_list(self.list_path, self.listed())
+
+    def check_namesakes(self) -> None:
+        """For commands that add to a work folder: no file takes the id of one from elsewhere."""
+        for _, earlier in displaced_videos(self.config.workdir, self._new_videos()):
+            check_same_places(earlier, self.videos, self.digests)
+        for name, path in indexes_in(self.config.workdir, quiet=True).items():
+            if name in self.config.imports and self.feature_reason(name):
+                files = self.sources[name]
+                if (listing := read_index(path, among=files)).feature.is_imported:
+                    check_same_places(displaced(listing, files), files, self.digests)
 
     @cached_property
     def buckets(self) -> dict[int, list[VideoFile]]:
@@ -166,10 +194,16 @@ class Inventory:
     def _identity_of_sources(self, name: str) -> str:
         return key_of(digests_by_id(self.sources[name]))
 
+    def listing(self, name: str) -> Listing:
+        return self.stores[name].listing(self.to_show(name))
+
+    def is_lacking(self, name: str) -> bool:
+        """Whether some source has neither rows nor a failure."""
+        return len(self.without(name)) > len(self.failed(name))
+
     def is_settled(self, name: str) -> bool:
         """Whether the index shows these settings, for every video but those that failed."""
-        is_current = self.stores[name].index_is_current(self.to_show(name))
-        return is_current and len(self.without(name)) == len(self.failed(name))
+        return self.stores[name].index_is_current(self.to_show(name)) and not self.is_lacking(name)
 
     def is_done(self) -> bool:
         self.refresh()
@@ -182,6 +216,9 @@ class Inventory:
         )
 
     def show(self) -> None:
+        for name, store in self.stores.items():  # before any index, as two names may share shards
+            store.refresh()
+            store.merge_small_shards(self.to_show(name).values())
         self.refresh()
         for name, store in self.stores.items():
             if not store.index_is_current(videos := self.to_show(name)):

@@ -1,8 +1,8 @@
 """One config's outputs and their identities. Working these out never imports torch."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -11,11 +11,14 @@ from pipeline.config import Config
 from pipeline.errors import InputError, StageError, counted, some
 from pipeline.extraction import FeatureStage
 from pipeline.failures import Failure
+from pipeline.features import Feature
 from pipeline.forcing import forced_since
 from pipeline.identity import key_of, store_checksums
 from pipeline.inventory import Inventory
 from pipeline.layout import views_of
+from pipeline.leaks import check_copies, check_ids
 from pipeline.names import Stage
+from pipeline.released_settings import identifying
 from pipeline.scoring.measures import has_java
 from pipeline.splits import Splits, split_of
 
@@ -37,6 +40,7 @@ class Job:
         # Many outputs share these, and each takes a pass over a large file or corpus.
         self.tokens = cache(self._tokens)
         self._split_rows_identity = cache(self._split_rows)
+        self._check_copies_once = cache(self._check_copies)
 
     @cached_property
     def _forced_ns(self) -> int:
@@ -85,14 +89,25 @@ class Job:
         names = dict.fromkeys(
             n for m in self.config.members(model) for n in self.config.models[m].features
         )
-        return [name for name in names if self.inventory.stores[name].feature.is_untrained]
+        return [name for name in names if self.inventory.feature(name).is_untrained]
+
+    @property
+    def tokenized(self) -> list[str]:
+        """The splits that get tokens, with a model or without. The vocabulary needs data.train."""
+        return list(self.splits.paths) if self.config.data.train else []
+
+    def outputs(self) -> dict[tuple[Stage, str], Callable[[], Artifact]]:
+        """All that lies between the features and the report. Deriving one reads its inputs."""
+        found: dict[tuple[Stage, str], Callable[[], Artifact]] = {}
+        if self.tokenized:
+            found["tokens", "vocabulary"] = self.vocabulary
+        found |= {("tokens", split): partial(self.tokens, split) for split in self.tokenized}
+        found |= {("train", model): partial(self.checkpoint, model) for model in self.config.models}
+        found |= {("generate", f"{m}/{t}"): partial(self.answers, m, t) for m, t in self.answered}
+        return found | {("score", f"{m}/{t}"): partial(self.scores, m, t) for m, t in self.scored}
 
     def artifacts(self) -> Iterator[Artifact]:
-        if self.config.models:
-            yield from (self.vocabulary(), *map(self.tokens, self.splits.paths))
-        yield from map(self.checkpoint, self.config.models)
-        yield from (self.answers(*pair) for pair in self.answered)
-        yield from (self.scores(*pair) for pair in self.scored)
+        yield from (derive() for derive in self.outputs().values())
         yield self.report()
 
     def vocabulary(self) -> Artifact:
@@ -104,10 +119,8 @@ class Job:
         )
 
     def _tokens(self, split: str) -> Artifact:
-        if split not in ("train", "valid") and (seen := self.splits.shared_videos(split, "train")):
-            raise InputError(
-                f"{self.splits.paths[split]} tests on videos of data.train: {some(seen)}"
-            )
+        if split not in ("train", "valid"):
+            check_ids(self.splits, split)
         return self._artifact(
             "tokens",
             split,
@@ -117,16 +130,22 @@ class Job:
             },
         )
 
-    def checkpoint(self, model: str) -> Artifact:
+    def training_settings(self, model: str) -> dict[str, Any]:
+        settings = identifying(self.config.models[model])
+        del settings["features"]  # their content counts, not their names
+        return settings
+
+    def checkpoint(self, model: str, features: Sequence[Feature] = ()) -> Artifact:
+        """`features` stand in for the model's own, to find what an earlier version trained."""
         settings = self.config.models[model]
         return self._artifact(
             "train",
             model,
-            settings=settings.model_dump(exclude={"features"}),  # their content counts, not names
+            settings=self.training_settings(model),
             inputs={
                 "the training tokens": self.tokens("train"),
                 "the validation tokens": self.tokens("valid"),
-                "the features": self._rows_identity(model, ["train", "valid"]),
+                "the features": self._rows_identity(model, ["train", "valid"], features),
             },
             forced=bool(settings.features and self.inventory.since_ns),
         )
@@ -136,12 +155,14 @@ class Job:
         for place, member in enumerate(self.config.members(model), 1):
             label = "the model" if member == model else f"member {place}"
             inputs[label] = self.checkpoint(member)
+            if self.config.models[member].features:
+                self._check_copies_once(split_of(test))
             inputs[f"the test features of {label}"] = self._rows_identity(member, [split_of(test)])
         means = [name for name, runs in self.config.repeats.items() if model in runs]
         return self._artifact(
             "generate",
             f"{model}/{test}",
-            settings=self.config.decode.model_dump(),
+            settings=identifying(self.config.decode),
             inputs=inputs,
             outdates=tuple(f"results/{name}/{test}.scores.json" for name in (model, *means)),
         )
@@ -173,13 +194,9 @@ class Job:
         inputs: dict[str, Artifact | str] = {
             "the features": key_of(features, digests),
             "the failed videos": key_of([f.video_id for f in inventory.own_failures()]),
-            "the list of outputs": key_of(
-                list(self.config.models), self.answered, self.config.published
-            ),
+            "the list of outputs": key_of(list(self.outputs()), self.config.published),
         }
-        inputs |= {f"model {model}": self.checkpoint(model) for model in self.config.models}
-        inputs |= {f"answers {m}/{t}": self.answers(m, t) for m, t in self.answered}
-        inputs |= {f"scores {m}/{t}": self.scores(m, t) for m, t in self.scored}
+        inputs |= {f"{stage} {name}": derive() for (stage, name), derive in self.outputs().items()}
         return self._artifact("report", "report", inputs=inputs, forced=bool(inventory.since_ns))
 
     def missing_videos(self, feature: str, split: str, present: Container[str]) -> str | None:
@@ -193,22 +210,29 @@ class Job:
             f"from {where}: {some(absent, MISSING_SHOWN)}."
         )
 
-    def _rows_identity(self, model: str, splits: Sequence[str]) -> str:
+    def _check_copies(self, split: str) -> None:
+        videos = {video.id: video.path for video in self.inventory.videos.values()}
+        check_copies(self.splits, split, videos, self.inventory.digests)
+
+    def _rows_identity(
+        self, model: str, splits: Sequence[str], features: Sequence[Feature] = ()
+    ) -> str:
         """Only the videos that these dialogs are about count."""
         skip, parts = self.config.data.skip_missing_videos, []
-        for name in self.config.models[model].features:
+        for place, name in enumerate(self.config.models[model].features):
+            key = (features[place] if features else self.inventory.feature(name)).key
             skipped = frozenset(file.id for file in self.inventory.failed(name)) if skip else None
-            parts += [self._split_rows_identity(name, split, skipped) for split in splits]
+            parts += [self._split_rows_identity(name, key, split, skipped) for split in splits]
         return key_of(parts)
 
-    def _split_rows(self, name: str, split: str, skipped: frozenset[str] | None) -> str:
+    def _split_rows(self, name: str, key: str, split: str, skipped: frozenset[str] | None) -> str:
         files, videos = self.inventory.sources[name], self.splits.video_ids(split)
         if skipped is None and (missing := self.missing_videos(name, split, files)):
             raise InputError(f"{missing} {SKIP_ADVICE}")
         digests = [
             files[v].digest if v in files and v not in (skipped or ()) else "" for v in videos
         ]
-        return key_of(self.inventory.stores[name].feature.key, digests)
+        return key_of(key, digests)
 
     def _artifact(
         self,
@@ -232,4 +256,6 @@ class Job:
             views_of(stage, name),
             since_ns=self._forced_ns if redo else 0,
             outdates=outdates,
+            # Tokens come out the same each time.
+            rests_on=tuple(each for each in upstream if each.stage != "tokens"),
         )

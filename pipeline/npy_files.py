@@ -1,7 +1,6 @@
-"""Features as `<feature>/<video id>.npy`, as the organisers released theirs."""
+"""Imports features from `<feature>/<video id>.npy`, as the organisers released theirs."""
 
-import io
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.corpus import walk
-from pipeline.errors import InputError, StageError
-from pipeline.feature_store import SHARD_BYTES, VideoRows, open_stored
-from pipeline.files import write_bytes
+from pipeline.errors import InputError
+from pipeline.feature_store import VideoRows
 from pipeline.inventory import NPY, Inventory
 from pipeline.progress import Bar
+from pipeline.shards import is_full
 
 TEST_SUFFIX = "_testset"
 MAX_NPY_BYTES = 4 * 2**30
+MAX_MAGNITUDE = 1e12  # a model sums the squares of a row in float32, which ends at 3e38
 
 
 class BadRowsError(Exception):
@@ -40,6 +40,8 @@ def read_rows(path: Path) -> NDArray[Any]:
         rows = np.array(stored, np.float16 if is_half else np.float32, order="C", ndmin=2)
     if not np.isfinite(rows).all():
         raise BadRowsError("it holds values that are not finite")
+    if (largest := max(float(rows.max()), -float(rows.min()))) > MAX_MAGNITUDE:
+        raise BadRowsError(f"it holds a value of {largest:.3g}; the limit is {MAX_MAGNITUDE:g}")
     return rows
 
 
@@ -52,7 +54,7 @@ def import_rows(inventory: Inventory, name: str) -> None:
         for file in waiting:
             try:
                 rows = read_rows(file.path)
-                if not inventory.digests.is_unchanged(file.path):
+                if not inventory.digests.still_has(file.path, file.digest):
                     raise BadRowsError("the file changed after it was scanned")
             except BadRowsError as error:
                 inventory.failure_log.record(file, str(error))
@@ -60,7 +62,7 @@ def import_rows(inventory: Inventory, name: str) -> None:
                 inventory.failure_log.clear(file)
                 unsaved[file.digest] = VideoRows(rows, np.full((len(rows), 2), np.nan), {})
                 size += rows.nbytes
-            if unsaved and (size > SHARD_BYTES or file is waiting[-1]):
+            if unsaved and (is_full(len(unsaved), size) or file is waiting[-1]):
                 store.add_shard(unsaved)
                 unsaved, size = {}, 0
             bar.advance()
@@ -84,32 +86,3 @@ def feature_folders(folder: Path) -> list[Path]:
     if not found:
         raise InputError(f"no .npy files were found in {folder}")
     return list(found)
-
-
-def export_rows(
-    index_path: Path, target: Path, test_videos: Collection[str], *, overwrite: bool
-) -> int:
-    """Gives the number of videos. A file that is there already, and equal, is left as it is."""
-    count = 0
-    for video_id, rows in indexed_rows(index_path):
-        folder = index_path.stem + (TEST_SUFFIX if video_id in test_videos else "")
-        path, content = target / folder / f"{video_id}.npy", io.BytesIO()
-        np.save(content, rows)
-        count += 1
-        if path.exists() and path.read_bytes() == content.getvalue():
-            continue
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists, with other content. Add --overwrite to replace it.")
-        write_bytes(path, content.getvalue())
-    return count
-
-
-def indexed_rows(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
-    with open_stored(path) as index, Bar(f"export {path.stem}", len(index), "videos") as bar:
-        for video_id in index:
-            try:
-                rows = index[video_id]["features"][:]
-            except KeyError as error:
-                raise StageError(f"{path}: the shard of {video_id} is gone") from error
-            yield video_id, rows
-            bar.advance()

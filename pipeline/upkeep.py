@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from pipeline.artifacts import STAGE_VERSIONS, is_whole, latest_records
 from pipeline.errors import InputError
-from pipeline.feature_store import indexes_in, intact_shards, list_shards
 from pipeline.features import NOT_DOWNLOADED
 from pipeline.identity import store_checksums
+from pipeline.indexes import indexes_in
 from pipeline.job import Job
 from pipeline.layout import views_of
+from pipeline.shards import intact_shards, list_shards
 
 # Luigi's own command takes no lock on the work folder, so a fresh partial file may be in use.
 PARTIAL_IDLE_SECONDS = 3600

@@ -80,7 +80,7 @@ def avsd(monkeypatch, capsys):
         with pytest.raises(SystemExit) as stop:
             main()
         outcome = Outcome(stop.value.code, *capsys.readouterr())
-        assert outcome.status == status, outcome.err
+        assert outcome.status in (status if isinstance(status, tuple) else [status]), outcome.err
         assert "Traceback" not in outcome.err
         return outcome
 

@@ -47,6 +47,9 @@ SchedulerUrl = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Share the work with other machines under this luigid."),
 ]
+Replace = Annotated[
+    bool, typer.Option("--replace", help="Let a file take the id of another in the work folder.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
@@ -117,12 +120,15 @@ def extract(
     features: Annotated[str, typer.Option(metavar="A,B")] = "resnext101,i3d_rgb,vggish",
     overrides: Overrides = None,
     workers: Workers = None,
+    replace: Replace = False,
     as_json: AsJson = False,
 ) -> None:
     """Extract features from any videos, with no config."""
     from workflows import feature_commands
 
-    feature_commands.extract(paths, workdir, features, overrides or [], workers, as_json=as_json)
+    feature_commands.extract(
+        paths, workdir, features, overrides or [], workers, as_json=as_json, replace=replace
+    )
 
 
 @app.command()
@@ -130,12 +136,15 @@ def export(
     source: Source,
     target: Annotated[Path, typer.Argument(help="The folder to write to.")],
     features: Annotated[str | None, typer.Option(metavar="A,B", help="Default: all.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace other files.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an earlier export.")
+    ] = False,
+    overrides: Overrides = None,
 ) -> None:
     """Write features as FEATURE/ID.npy, with a config's test videos in FEATURE_testset/."""
     from workflows import feature_commands
 
-    feature_commands.export(source, target, features, overwrite=overwrite)
+    feature_commands.export(source, target, features, overrides or [], overwrite=overwrite)
 
 
 @app.command("import")
@@ -143,11 +152,12 @@ def import_features(
     folders: Annotated[list[Path], typer.Argument(metavar="FOLDER...", help="With .npy files.")],
     workdir: Workdir = Path("work"),
     name: Annotated[str | None, typer.Option(help="Default: each folder's own name.")] = None,
+    replace: Replace = False,
 ) -> None:
     """Store features that were made elsewhere, from FEATURE/ID.npy and FEATURE_testset/."""
     from workflows import feature_commands
 
-    feature_commands.import_features(folders, workdir, name)
+    feature_commands.import_features(folders, workdir, name, replace=replace)
 
 
 @weights.command("list")
@@ -200,11 +210,11 @@ def score(
 
 
 @app.command()
-def report(source: Source) -> None:
-    """Write report.html from whatever has been made so far."""
+def report(source: Source, overrides: Overrides = None) -> None:
+    """Write report.html from what has been made so far."""
     from workflows import guide_commands
 
-    guide_commands.report(source)
+    guide_commands.report(source, overrides or [])
 
 
 @app.command()

@@ -43,12 +43,38 @@ def goal_of(
     )
 
 
+def goal_unless_folder(source: Path, overrides: Sequence[str], until: Stage) -> Until | None:
+    """For commands that look at the outputs of a config, or else at those of a work folder."""
+    if not source.is_dir():
+        return goal_of(source, overrides, until, offline=True)
+    if overrides:
+        raise InputError(f"--set needs a config, and {source} is a folder")
+    return None
+
+
+def when_idle(goal: Until) -> str:
+    """What to say when there is no step. A stage that the config lacks is not up to date."""
+    job, config = goal.job, goal.job.config
+    needs: dict[str, tuple[object, str]] = {
+        "scan": (config.recipes, "feature to extract"),
+        "features": (config.recipes or config.imports, "feature"),
+        "train": (config.models, "model"),
+        "generate": (job.answered, "model with a test set"),
+        "score": (job.scored, "model with a test set and references"),
+    }
+    if goal.stage == "tokens" and not job.tokenized:
+        raise InputError(f"{config.source}: data.train is needed, to make tokens")
+    has_it, lack = needs.get(goal.stage, (True, ""))
+    return "Everything is up to date." if has_it else f"Nothing to do: the config has no {lack}."
+
+
 def plan(goal: Until, *, as_json: bool) -> None:
     steps = worker.plan(goal)
+    text = "\n".join(map(str, steps)) or when_idle(goal)
     if as_json:
         print(json.dumps([step._asdict() for step in steps], indent=1))
     else:
-        print("\n".join(map(str, steps)) or "Everything is up to date.")
+        print(text)
 
 
 def bring_up_to_date(goal: Until, workers: int | None, scheduler: str | None = None) -> None:
@@ -59,7 +85,7 @@ def bring_up_to_date(goal: Until, workers: int | None, scheduler: str | None = N
     for step in steps:
         say(str(step), "dim")
     if not steps and goal.complete():
-        say("Everything is up to date.")
+        say(when_idle(goal))
         return
     job = goal.job
     features = [s.name for s in steps if s.stage == "features" and job.inventory.without(s.name)]

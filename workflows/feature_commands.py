@@ -1,16 +1,17 @@
 """The commands that make features alone, and move them in and out."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from pipeline import npy_files
-from pipeline.errors import InputError, StageError, counted
-from pipeline.feature_store import indexes_in
+from pipeline.errors import InputError, counted
+from pipeline.export import Export, changes_for, export_of_index, export_of_job, write_export
+from pipeline.indexes import indexes_in
 from pipeline.locks import work_folder_lock
-from pipeline.splits import split_of
+from pipeline.npy_files import TEST_SUFFIX, find_features
 from pipeline.tables import NAME, choose
-from workflows.commands import bring_up_to_date, goal_of
+from workflows.commands import bring_up_to_date, goal_of, goal_unless_folder
 
 
 def split_names(names: str) -> list[str]:
@@ -20,12 +21,19 @@ def split_names(names: str) -> list[str]:
 
 
 def make_features(
-    settings: Mapping[str, object], overrides: Sequence[str], workers: int | None, *, as_json: bool
+    settings: Mapping[str, object],
+    overrides: Sequence[str],
+    workers: int | None,
+    *,
+    as_json: bool,
+    replace: bool,
 ) -> None:
     given = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
     goal = goal_of(None, [*given, *overrides], "features")
     with work_folder_lock(goal.job.config.workdir):
         inventory = goal.job.inventory
+        if not replace:
+            inventory.check_namesakes()
         lacking = {name: len(inventory.without(name)) for name in inventory.stores}
         bring_up_to_date(goal, workers)
     new = {name: count - len(inventory.without(name)) for name, count in lacking.items()}
@@ -47,49 +55,48 @@ def extract(
     workers: int | None,
     *,
     as_json: bool,
+    replace: bool,
 ) -> None:
     settings = {
         "workdir": str(workdir),
         "data.videos": list(map(str, paths)),
         "extract.features": split_names(names),
     }
-    make_features(settings, overrides, workers, as_json=as_json)
+    make_features(settings, overrides, workers, as_json=as_json, replace=replace)
 
 
-def import_features(folders: Sequence[Path], workdir: Path, name: str | None) -> None:
-    found = npy_files.find_features(folders)
+def import_features(
+    folders: Sequence[Path], workdir: Path, name: str | None, *, replace: bool
+) -> None:
+    found = find_features(folders)
     if name:
         found = {name: [folder for each in found.values() for folder in each]}
     if odd := [each for each in found if not NAME.fullmatch(each)]:
         raise InputError(f'"{odd[0]}" cannot name a feature. Give --name letters, digits, _ and -.')
     sources = {f"features.{each}.from": list(map(str, paths)) for each, paths in found.items()}
     settings = {"workdir": str(workdir), "extract.features": list(found), **sources}
-    make_features(settings, [], 1, as_json=False)
+    make_features(settings, [], 1, as_json=False, replace=replace)
     print("\nTo train on them, put this at the top of a config:")
     for key, paths in sources.items():
         print(f"{key} = {json.dumps(paths, ensure_ascii=False)}")
 
 
-def export(source: Path, target: Path, names: str | None, *, overwrite: bool) -> None:
-    test_videos: set[str] = set()
-    if source.is_dir():
-        indexes = indexes_in(source)
-        stale = set()
+def export(
+    source: Path, target: Path, names: str | None, overrides: Sequence[str], *, overwrite: bool
+) -> None:
+    exporters: dict[str, Callable[[], Export]]
+    if goal := goal_unless_folder(source, overrides, "features"):
+        features = (*goal.job.config.recipes, *goal.job.config.imports)
+        exporters = {name: partial(export_of_job, goal.job, name) for name in features}
     else:
-        job = goal_of(source, [], "features", offline=True).job
-        inventory = job.inventory
-        indexes = {name: store.index_path for name, store in inventory.stores.items()}
-        stale = {name for name in indexes if not inventory.is_settled(name)}
-        test_videos = {v for test in job.config.tests for v in job.splits.video_ids(split_of(test))}
-    if not indexes:
+        exporters = {n: partial(export_of_index, path) for n, path in indexes_in(source).items()}
+    if not exporters:
         raise InputError(f"{source} has no features")
-    chosen = {
-        n: choose(indexes, n, "--features") for n in (split_names(names) if names else indexes)
-    }
-    if stale := stale & chosen.keys():
-        raise StageError(
-            f"not up to date: {', '.join(sorted(stale))}. Run `avsd run {source} --until features`."
-        )
-    for name, index in chosen.items():
-        count = npy_files.export_rows(index, target, test_videos, overwrite=overwrite)
-        print(f"{target / name}: {counted(count, 'video')}")
+    chosen = dict.fromkeys(split_names(names)) if names else exporters
+    exports = {name: choose(exporters, name, "--features")() for name in chosen}
+    if clash := [name for name in exports if name + TEST_SUFFIX in exporters]:
+        raise InputError(f"{clash[0]}{TEST_SUFFIX} would pass for the test videos of {clash[0]}")
+    changes = {n: changes_for(each, target, overwrite=overwrite) for n, each in exports.items()}
+    for name, each in exports.items():
+        write_export(each, target, changes[name])
+        print(f"{target / name}: {counted(len(each.listing.links), 'video')}")

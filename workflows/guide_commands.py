@@ -3,10 +3,9 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from pipeline.config import Config, load_config
+from pipeline.config import load_config
 from pipeline.errors import InputError, counted
 from pipeline.files import write_text
 from pipeline.job import Job
@@ -15,7 +14,7 @@ from pipeline.progress import say
 from pipeline.splits import Splits
 from pipeline.tables import choose, path_from
 from workflows import worker
-from workflows.commands import goal_of
+from workflows.commands import goal_unless_folder
 
 
 def init(folders: Sequence[Path], target: Path) -> None:
@@ -44,19 +43,25 @@ def doctor(path: Path, overrides: Sequence[str]) -> None:
         raise InputError(f"{counted(problems, 'problem')} would stop a run")
 
 
-def report(source: Path) -> None:
+def report(source: Path, overrides: Sequence[str]) -> None:
+    from pipeline.report.contents import contents_of_folder, contents_of_job
     from pipeline.report.page import render
 
-    config = None if source.is_dir() else load_config(source)
-    workdir = config.workdir if config else source.resolve()
+    goal = goal_unless_folder(source, overrides, "score")
+    workdir = goal.job.config.workdir if goal else source.resolve()
     if not (workdir / "store").is_dir():
         raise InputError(f"{workdir} holds no outputs yet")
-    write_text(workdir / REPORT_FILE, render(workdir, config))
+    contents = contents_of_job(goal.job) if goal else contents_of_folder(workdir)
+    write_text(workdir / REPORT_FILE, render(contents))
     print(workdir / REPORT_FILE)
-    if config:
-        with suppress(InputError):  # the inputs are on another machine
-            for step in worker.plan(goal_of(source, [], "score", offline=True)):
-                say(f"Not up to date: {step}", "yellow")
+    try:
+        steps = worker.plan(goal) if goal else []
+    except InputError as error:  # the inputs may be on another machine
+        say(f"Some outputs are left out, as {error}", "yellow")
+        say(f"`avsd report {workdir}` shows the latest ones, unchecked.", "yellow")
+    else:
+        for step in steps:
+            say(f"Not up to date: {step}", "yellow")
 
 
 def ask(
@@ -72,16 +77,16 @@ def ask(
     from pipeline.conversation import Conversation  # imports torch
 
     given = {"caption": summary or "", "summary": summary or ""}
-    texts = texts_in_dialogs(config, video.stem) if summary is None else given
-    conversation, known = Conversation(config, model, video, texts), texts.get("summary")
+    job = Job(config, time.time_ns(), download=False)
+    texts = texts_in_dialogs(job.splits, video.stem) if summary is None else given
+    conversation, known = Conversation(job, model, video, texts), texts.get("summary")
     told = f'Its summary: "{known}"' if known else "It has no summary: --summary gives it one."
     say(f"Ask {model} about {video.name}. {told}", "dim")
     for question in questions():
         print(conversation.answer(question), flush=True)
 
 
-def texts_in_dialogs(config: Config, video_id: str) -> dict[str, str]:
-    splits = Splits(config)
+def texts_in_dialogs(splits: Splits, video_id: str) -> dict[str, str]:
     present = (split for split, path in splits.paths.items() if path.exists())
     about = (d for split in present for d in splits.dialogs(split) if d.image_id == video_id)
     return next((dialog.model_dump(include={"caption", "summary"}) for dialog in about), {})

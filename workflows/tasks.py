@@ -183,9 +183,10 @@ class WriteReport(ArtifactTask):
         return self.job.report()
 
     def build(self, folder: Path) -> None:
+        from pipeline.report.contents import contents_of_job
         from pipeline.report.page import render
 
-        write_text(folder / REPORT_FILE, render(self.job.config.workdir, self.job.config))
+        write_text(folder / REPORT_FILE, render(contents_of_job(self.job)))
 
 
 class Until(JobTask):
@@ -204,11 +205,8 @@ class Until(JobTask):
                 return [clone(ListVideos)]
             case "features" if config.recipes or config.imports:
                 return [clone(Until, stage="scan"), clone(IndexFeatures)]
-            case "tokens" if config.models:
-                return [
-                    clone(CountWords),
-                    *(clone(TokenizeSplit, split=s) for s in job.splits.paths),
-                ]
+            case "tokens" if job.tokenized:
+                return [clone(CountWords), *(clone(TokenizeSplit, split=s) for s in job.tokenized)]
             case "train":
                 before = (clone(Until, stage=stage) for stage in ("features", "tokens"))
                 return [*before, *(clone(TrainModel, model=model) for model in config.models)]

@@ -1,61 +1,29 @@
-"""Gathers what the work folder shows, and fills the template."""
+"""Fills the report's template."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from importlib import resources
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from pipeline.artifacts import STAGE_VERSIONS, latest_records
 from pipeline.config import Config
-from pipeline.failures import FailureLog
-from pipeline.feature_store import indexes_in
-from pipeline.files import read_json
 from pipeline.identity import source_digests
-from pipeline.layout import SAMPLES_FILE, SCORES_FILE, TRAINING_FILE, views_of
+from pipeline.layout import SAMPLES_FILE, SCORES_FILE, TRAINING_FILE
 from pipeline.names import METRICS
-from pipeline.report.features import Indexed, read_index
+from pipeline.report.contents import Contents, Outputs
+from pipeline.report.features import Summary, summarize
+from pipeline.scoring.metrics import UNTRAINED_KEY
 
 HISTOGRAM_BARS = 24
 
 
-class Output(NamedTuple):
-    folder: Path
-    seconds: float
-
-    def read(self, file: str) -> Any:
-        return read_json(self.folder / file) if (self.folder / file).exists() else {}
-
-
-Outputs = dict[str, dict[str, Output]]  # by stage, then by name
-
-
-def shown_outputs(workdir: Path, names: Collection[str] | None) -> Outputs:
-    outputs: Outputs = {stage: {} for stage in STAGE_VERSIONS}
-    for stage, name, _, record in latest_records(workdir):
-        folder = workdir / "store" / stage / record.get("key", "?")
-        views = (workdir / view for view in views_of(stage, name).values())  # gone if outdated
-        is_shown = folder.is_dir() and all(view.exists() for view in views)
-        if is_shown and (names is None or stage == "tokens" or name in names):
-            outputs[stage][name] = Output(folder, record["seconds"])
-    return outputs
-
-
-def render(workdir: Path, config: Config | None = None) -> str:
-    """With a config, only its own outputs are shown, beside the published scores that it gives."""
-    paths = indexes_in(workdir)
-    names = None
-    if config:
-        paths = {n: p for n, p in paths.items() if n in config.recipes or n in config.imports}
-        models = *config.models, *config.model_tables
-        names = {*config.models, *(f"{m}/{test}" for m in models for test in config.tests)}
-    indexes = {name: read_index(path) for name, path in paths.items()}
-    outputs = shown_outputs(workdir, names)
+def render(contents: Contents) -> str:
+    config, outputs = contents.config, contents.outputs
+    features = {name: summarize(listing) for name, listing in contents.features.items()}
     videos = {
         v: facts
-        for each in indexes.values()
+        for each in features.values()
         for v, facts in each.videos.items()
         if "frames" in facts
     }
@@ -63,18 +31,22 @@ def render(workdir: Path, config: Config | None = None) -> str:
     if videos:
         from pipeline.report.samples import sample_videos  # imports torch
 
-        samples = sample_videos(indexes, source_digests(workdir))
+        samples = sample_videos(features, source_digests(contents.workdir))
     source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     logs = {name: output.read(TRAINING_FILE) for name, output in outputs["train"].items()}
+    untrained = {name for name, each in contents.features.items() if each.feature.is_untrained}
     return template.render(
+        untrained=sorted(untrained.union(*(log.get(UNTRAINED_KEY, ()) for log in logs.values()))),
         metrics=METRICS,
         scores=list(score_rows(outputs, config)),
-        stages=list(stage_rows(indexes, outputs)),
-        indexes=indexes,
+        stages=list(stage_rows(features, outputs)),
+        features=features,
         videos=videos,
         silent=sorted(video for video, facts in videos.items() if not facts["has_audio"]),
-        failures=FailureLog(workdir).shown(),
+        failures=contents.failures,
+        pending=contents.pending,
+        has_config=config is not None,
         lengths=histogram([facts["duration"] for facts in videos.values()]),
         rates=histogram([f["frames"] / f["duration"] for f in videos.values() if f["duration"]]),
         samples=samples,
@@ -92,14 +64,14 @@ def score_rows(outputs: Outputs, config: Config | None) -> Iterator[dict[str, An
 
 
 def stage_rows(
-    indexes: dict[str, Indexed], outputs: Outputs
+    features: dict[str, Summary], outputs: Outputs
 ) -> Iterator[tuple[str, str, float, str]]:
     """Each stage with what it made, its seconds and its throughput."""
 
     def rate(count: float, seconds: float, unit: str) -> str:
         return f"{count / seconds:,.1f}{unit}" if count and seconds else ""
 
-    for name, each in indexes.items():
+    for name, each in features.items():
         yield (
             "features",
             name,

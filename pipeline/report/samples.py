@@ -17,30 +17,32 @@ from extractors.labels import top_actions
 from extractors.recipes import ClipRecipe, Recipe, VGGishRecipe
 from extractors.runtime import network_of
 from extractors.sampling import Window
-from pipeline.feature_store import open_stored
 from pipeline.features import stored_recipe
 from pipeline.identity import FileDigests
-from pipeline.report.features import Indexed
+from pipeline.report.features import Summary
 from pipeline.report.pictures import embedded, feature_map, flow_colours, heat
+from pipeline.shards import open_stored
 
 SAMPLE_VIDEOS, SAMPLE_FRAMES, TOP_ACTIONS = 3, 8, 3
 MAX_SAMPLE_SECONDS = 300
 
 
-def sample_videos(indexes: Mapping[str, Indexed], digests: FileDigests) -> list[dict[str, Any]]:
-    recipes = {n: r for n, each in indexes.items() if (r := stored_recipe(each.settings, digests))}
-    videos = {v: facts for name in recipes for v, facts in indexes[name].videos.items()}
+def sample_videos(summaries: Mapping[str, Summary], digests: FileDigests) -> list[dict[str, Any]]:
+    settings = {name: each.listing.feature.settings for name, each in summaries.items()}
+    recipes = {n: r for n, each in settings.items() if (r := stored_recipe(each, digests))}
+    videos = {v: facts for name in recipes for v, facts in summaries[name].videos.items()}
     short = sorted(v for v, facts in videos.items() if 0 < facts["duration"] <= MAX_SAMPLE_SECONDS)
     spread = short[:: max(1, len(short) // SAMPLE_VIDEOS)][:SAMPLE_VIDEOS]
     network = cache(network_of)
     samples = []
     for video_id in spread:
         facts, features = videos[video_id], {}
-        own = {name: r for name, r in recipes.items() if video_id in indexes[name].videos}
+        own = {name: r for name, r in recipes.items() if video_id in summaries[name].videos}
         seen = network_inputs(digests.path_of(facts["video_sha256"]), own, facts["duration"])
         for name, recipe in own.items():
-            with open_stored(indexes[name].path) as index:
-                rows, times = (index[video_id][key][:] for key in ("features", "times"))
+            link = summaries[name].listing.links[video_id]
+            with open_stored(link.shard) as shard:
+                rows, times = (shard[link.digest][key][:] for key in ("features", "times"))
             actions = []
             if isinstance(recipe, ClipRecipe) and not recipe.is_untrained:
                 with suppress(SetupError):  # its weights or its library are on another machine

@@ -3,8 +3,6 @@
 import io
 import json
 import sys
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,13 +15,6 @@ ANSWERS = {  # as the release gave them
     "text": ["one woman .", "the woman down .", "yes , a high tone ."],
     "sound": ["one woman .", "the woman sits down .", "yes , a high tone ."],
 }
-
-
-@pytest.fixture
-def job(tmp_path, no_java):
-    with tarfile.open(Path(__file__).with_name("format1.tar.gz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
 
 
 def arrays(folder):
@@ -57,6 +48,27 @@ def test_it_needs_no_new_tokens_imports_or_text_only_training(avsd, job):
     planned = {(s["stage"], s["name"]) for s in avsd("plan", job / "avsd.toml", "--json").json}
     assert "tokens" not in {stage for stage, _ in planned}
     assert not planned & {("features", "elsewhere"), ("train", "text"), ("generate", "text/final")}
+
+
+def test_its_extracted_rows_do_not_pass_as_current(avsd, job):
+    """Some videos are read differently now, and RAFT's rows were corrupt."""
+    plan = avsd("plan", job / "avsd.toml").out
+    assert "vggish: version 1 → 2, 5 videos" in plan
+    assert "sound: the features changed" in plan
+    assert "version 1 → 2" in avsd("export", job / "avsd.toml", job / "out", status=1).err
+    assert "earlier version" in avsd("export", job / "work", job / "out").err
+
+
+def test_a_run_brings_it_up_to_date_with_the_same_rows_and_answers(avsd, job):
+    before = outputs(job / "work")
+    avsd("run", job / "avsd.toml", "--until=generate")
+    after = outputs(job / "work")
+    for name in ("text/weights", "results/text/final.json", "results/sound/final.json"):
+        assert after[name] == before[name]
+    avsd("export", job / "avsd.toml", job / "again")
+    for path in job.glob("exported/*/*.npy"):
+        rows, expected = np.load(job / "again" / path.parent.name / path.name), np.load(path)
+        assert np.linalg.norm(rows - expected) < 1e-3 * np.linalg.norm(expected)
 
 
 def test_its_checkpoint_writes_the_same_results(avsd, job):

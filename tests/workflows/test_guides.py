@@ -74,7 +74,7 @@ def test_doctor_names_every_problem_at_once_and_run_stops_on_them(avsd, config, 
     assert any(line.startswith("note    java") for line in lines)
 
 
-def test_ask_answers_as_a_run_does_with_the_recipe_that_was_trained_on(avsd, config, monkeypatch):
+def test_ask_answers_as_a_run_does(avsd, config, monkeypatch):
     job, state = config.parent, TinyRecipe().network().state_dict()
     torch.save(state, job / "mine.pt")
     first = {
@@ -89,16 +89,16 @@ def test_ask_answers_as_a_run_does_with_the_recipe_that_was_trained_on(avsd, con
 
     def ask(*options, status=0):
         monkeypatch.setattr(sys, "stdin", io.StringIO("\ufeffWho is it?\r\n\nAnd then?"))
-        return avsd("ask", config, *options, status=status)
+        return avsd("ask", config, *recipe, *options, status=status)
 
     answers = ask(job / "videos/D.mp4").out.splitlines()
     assert (len(answers), answers[0]) == (2, result["dialog"][0]["answer"])
     (job / "empty.mp4").touch()
     assert "the file is empty" in ask(job / "empty.mp4", status=1).err
     assert 'Did you mean "text"' in ask(job / "empty.mp4", "--model=test", status=2).err
-    torch.save({key: 2 * value for key, value in state.items()}, job / "mine.pt")
-    assert "which are not here" in ask(job / "videos/D.mp4", status=2).err
     assert "not trained yet" in ask(job / "empty.mp4", "--set=workdir=new", status=2).err
+    torch.save({key: 2 * value for key, value in state.items()}, job / "mine.pt")
+    assert "the features changed" in ask(job / "videos/D.mp4", status=2).err
 
 
 def test_ask_gives_a_model_the_caption_of_a_known_video(avsd, config, monkeypatch):
@@ -111,7 +111,7 @@ def test_ask_gives_a_model_the_caption_of_a_known_video(avsd, config, monkeypatc
     monkeypatch.setattr(
         "pipeline.conversation.beam_search", lambda asked, _: seen.append(asked[0][1]) or [[5]]
     )
-    avsd("ask", config, config.parent / "videos/C.mp4", "--model=text")
+    avsd("ask", config, config.parent / "videos/C.mp4", "--model=text", both)
     assert len(seen[0].texts["summary"].values) == 1 + 3 + 2 + 1  # caption and summary
 
 

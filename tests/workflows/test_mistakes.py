@@ -8,7 +8,6 @@ import pytest
 
 from tests.workflows.conftest import add_video
 
-CHECKPOINT = "work/checkpoints/text/model.safetensors"
 ASK = "ask avsd.toml videos/A.mp4 --model text"
 
 
@@ -18,6 +17,7 @@ def _beside_the_config(config, monkeypatch):
     monkeypatch.setenv("HOME", str(config.parent / "home"))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"caf\xe9?"), "utf-8"))
     (config.parent / "loop").symlink_to("loop")
+    (config.parent / "..mp4").symlink_to("videos/A.mp4")
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,8 @@ def _beside_the_config(config, monkeypatch):
         (f"plan avsd.toml --set models.text.history_turns={10**20}", 2, "history_turns"),
         ("doctor avsd.toml --set workdir=train.json", 2, "train.json is not a folder"),
         ("doctor avsd.toml --set data.valid=references.json", 0, "shares 2 videos with"),
+        ("extract ..mp4 --features tiny", 2, '..mp4 would have the id "."'),
+        ("export . out --set decode.beam=2", 2, "--set needs a config"),
         ("init . --to=~/new.toml", 0, "home/new.toml"),
     ],
 )
@@ -43,7 +45,7 @@ def test_a_slip_is_named(avsd, command, status, told):
 @pytest.mark.parametrize(
     ("emptied", "command", "status", "told"),
     [
-        (CHECKPOINT, ASK, 2, "model.safetensors is damaged"),
+        ("work/store/train/*/model.safetensors", ASK, 2, "gone, damaged or outdated"),
         ("work/videos.json", "extract videos --features tiny", 2, "is not a list of videos"),
         ("work/videos.json", "run avsd.toml", 0, "5 new videos"),
         ("work/features/tiny.h5", "report avsd.toml", 0, "Not up to date: features  tiny"),
@@ -53,7 +55,8 @@ def test_a_slip_is_named(avsd, command, status, told):
 )
 def test_a_slip_after_a_run_is_named(avsd, config, emptied, command, status, told):
     avsd("run", config)
-    (config.parent / emptied).write_text("[]")
+    for path in config.parent.glob(emptied) if "*" in emptied else [config.parent / emptied]:
+        path.write_text("[]")
     assert told in avsd(*shlex.split(command), status=status).err
 
 

@@ -84,6 +84,7 @@ def test_a_bad_file_costs_only_itself(avsd, tmp_path):
         "lone": np.ones(4, ">f4"),
     }
     bad = {"none": np.ones((0, 4)), "nan": np.full((1, 4), np.nan), "objects": np.array([{}])}
+    bad |= {"huge": np.full((1, 4), 1e30), "low": np.full((1, 4), -1e30)}
     for name, array in (good | bad).items():
         np.save(folder / name, array)
     (folder / "pickle.npy").write_bytes(pickle.dumps(good["double"]))

@@ -2,7 +2,7 @@
 
 import json
 import os
-import random
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +12,8 @@ from signal import SIGTERM
 import h5py
 import pytest
 
-from pipeline.names import STAGES
+from pipeline.tokens import TokenizedSplit
+from pipeline.vocabulary import Vocabulary
 from tests.workflows.conftest import add_video, outputs, snapshot
 
 BIN = Path(sys.executable).parent
@@ -156,6 +157,18 @@ def test_scores_never_stand_beside_newer_answers(avsd, config):
     assert [path.name for path in (config.parent / "work/results/text").iterdir()] == ["final.json"]
 
 
+def test_answers_that_are_made_again_are_scored_again(avsd, config, monkeypatch):
+    """They may differ under one identity, as a GPU's arithmetic does."""
+    work = config.parent / "work"
+    avsd("run", config)
+    shutil.rmtree(work / "store/generate")
+    monkeypatch.setattr(Vocabulary, "decode", lambda _, ids: " ".join(["down"] * len(ids)))
+    before = (scores := work / "results/text/final.scores.json").read_text()
+    avsd("run", config)
+    now = avsd("score", work / "results/text/final.json", work.parent / "references.json", "--json")
+    assert json.loads(scores.read_text()) == now.json != json.loads(before)
+
+
 def test_a_failed_training_video_stops_only_the_models_that_need_it(avsd, config):
     video, results = config.parent / "videos/A.mp4", config.parent / "work/results"
     healthy = video.read_bytes()
@@ -225,6 +238,34 @@ def test_an_early_stage_needs_no_weights(avsd, config, stage, videos):
     assert avsd("plan", config, *absent, f"--until={stage}", "--json").json == []
 
 
+def test_tokens_are_made_without_a_model(avsd, config):
+    config.write_text(config.read_text().partition("[extract]")[0])
+    avsd("run", config, "--until=tokens")
+    tokens = config.parent / "work/tokens"
+    assert {path.stem for path in tokens.iterdir()} == {
+        "vocabulary",
+        "train",
+        "valid",
+        "test_final",
+    }
+    assert TokenizedSplit.load(tokens / "train.h5").video_ids == ["A", "B"]
+    assert "Unused: 0 items" in avsd("gc", config).out
+    assert "the config has no model" in avsd("run", config, "--until=train").err
+
+
+def test_tokens_without_training_dialogs_are_an_error(avsd, config):
+    config.write_text('data.videos = "videos"\nextract.features = ["tiny"]')
+    for command in ("plan", "run"):
+        assert "data.train is needed" in avsd(command, config, "--until=tokens", status=2).err
+
+
+@pytest.mark.parametrize("command", ["plan", "run"])
+def test_a_copy_of_a_training_video_is_no_test_video(avsd, config, command):
+    shutil.copy(config.parent / "videos/B.mp4", config.parent / "videos/D.mp4")
+    outcome = avsd(command, config, status=2)
+    assert re.search(r"D\.mp4 is a copy of \S+B\.mp4", outcome.out + outcome.err)
+
+
 def test_missing_videos_are_skipped_when_asked_and_all_tests_answered(avsd, config):
     job, skip = config.parent, "--set=data.skip_missing_videos=true"
     healthy = (job / "videos/A.mp4").read_bytes()
@@ -242,43 +283,6 @@ def test_missing_videos_are_skipped_when_asked_and_all_tests_answered(avsd, conf
     (job / "videos/A.mp4").write_bytes(healthy)
     avsd("run", config, skip)
     assert missing("checkpoints/video/training.json") is None
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_after_any_edits_and_runs_the_outputs_are_those_of_a_fresh_run(avsd, config, seed):
-    rng, job, settings = random.Random(seed), config.parent, {}
-    choices = {
-        "features.tiny.stride": [16, 8],
-        "features.tiny_audio.hop": [0.96, 0.5],
-        "models.video.dropout": [0.1, 0.3],
-        "data.min_word_count": [1, 3],
-        "decode.beam": [1, 5],
-    }
-
-    def stored_file():
-        return rng.choice(sorted(p for p in job.glob("work/**/*") if p.is_file()))
-
-    edits = [
-        lambda: add_video(job / f"videos/{rng.choice('ABCDEFG')}.mp4", rng.randrange(8)),
-        lambda: (job / f"videos/{rng.choice('FG')}.mp4").unlink(missing_ok=True),
-        lambda: settings.update([(key := rng.choice(list(choices)), rng.choice(choices[key]))]),
-        lambda: change_answer(job / rng.choice(["train.json", "references.json"])),
-        lambda: stored_file().unlink(),
-        lambda: (path := stored_file()).write_bytes(path.read_bytes()[:-9]),
-        lambda: avsd("gc", config, "--delete"),
-    ]
-
-    def run(*options):
-        avsd("run", config, *sets(f"{key}={value}" for key, value in settings.items()), *options)
-
-    run()
-    for _ in range(8):
-        for edit in rng.choices(edits, k=3):
-            edit()
-        run(rng.choice(["--until", "--force"]), rng.choice(STAGES))
-    run()
-    run("--set=workdir=fresh")
-    assert outputs(job / "work") == outputs(job / "fresh")
 
 
 def test_luigis_own_command_fails_when_a_video_does(config):

@@ -1,0 +1,29 @@
+"""What a checkpoint says about itself, which can be read without torch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from pipeline.errors import InputError
+from pipeline.features import Feature
+from pipeline.files import check_format
+
+CHECKPOINT_FORMAT = 1
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = {key: json.loads(value) for key, value in (file.metadata() or {}).items()}
+    except (SafetensorError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or not ours. `avsd run` restores it.") from error
+    check_format(path, metadata.get("format_version"), CHECKPOINT_FORMAT)
+    return metadata
+
+
+def trained_on(path: Path) -> list[Feature]:
+    metadata = read_metadata(path)
+    named = zip(metadata["settings"]["features"], metadata["features"], strict=True)
+    return [Feature(name, each["recipe"]) for name, each in named]

@@ -1,6 +1,5 @@
 """A trained model as one safetensors file, which holds all that is needed to use it."""
 
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from safetensors.torch import load_file, save
 from models.architectures import new_model
 from models.dialog_model import DialogModel
 from models.settings import ModelSettings
-from pipeline.checkpoint_metadata import CHECKPOINT_FORMAT, read_metadata
+from pipeline.checkpoint_metadata import CHECKPOINT_FORMAT, encoded, read_metadata
 from pipeline.vocabulary import Vocabulary
 
 
@@ -29,7 +28,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     }
     weights = {key: value.cpu() for key, value in checkpoint.model.state_dict().items()}
     # The library's own writer would make the file private, whatever the umask.
-    path.write_bytes(save(weights, {key: json.dumps(value) for key, value in metadata.items()}))
+    path.write_bytes(save(weights, encoded(metadata)))
 
 
 def load_checkpoint(path: Path, device: torch.device) -> Checkpoint:

@@ -29,7 +29,7 @@ def find_checkpoint(job: Job, model: str) -> Path:
     if proven:
         _, folder, features = max(proven, key=lambda each: each[0])
         if any(each.is_outdated for each in features):
-            told = "was trained on features of an earlier version. `avsd run` trains it anew."
+            told = "was trained on features of an earlier version. `avsd run` checks them."
             say(f"{model} {told}", "yellow")
         return folder / WEIGHTS_FILE
     if len(unproven) > 1:

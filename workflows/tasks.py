@@ -130,9 +130,11 @@ class TrainModel(ModelTask):
         return self.job.checkpoint(self.model)
 
     def build(self, folder: Path) -> None:
+        from pipeline.carry_over import carry_over
         from pipeline.model_stages import train  # imports torch
 
-        train(self.job, self.model, folder)
+        if not carry_over(self.job, self.model, folder):
+            train(self.job, self.model, folder)
 
 
 class AnswerTestSet(ModelTask):

@@ -12,8 +12,10 @@ from signal import SIGTERM
 import h5py
 import pytest
 
+from pipeline.checkpoint_metadata import trained_on
 from pipeline.tokens import TokenizedSplit
 from pipeline.vocabulary import Vocabulary
+from tests.tiny import TinyRecipe
 from tests.workflows.conftest import add_video, outputs, snapshot
 
 BIN = Path(sys.executable).parent
@@ -167,6 +169,23 @@ def test_answers_that_are_made_again_are_scored_again(avsd, config, monkeypatch)
     avsd("run", config)
     now = avsd("score", work / "results/text/final.json", work.parent / "references.json", "--json")
     assert json.loads(scores.read_text()) == now.json != json.loads(before)
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_a_new_recipe_version_trains_again_only_if_the_rows_changed(
+    avsd, config, monkeypatch, scale
+):
+    work = config.parent / "work"
+    avsd("run", config)
+    before = outputs(work)["video/weights"]
+    monkeypatch.setattr(TinyRecipe, "version", TinyRecipe.version + 1)
+    monkeypatch.setattr(TinyRecipe, "pixel_scale", scale * TinyRecipe.pixel_scale)
+    assert ("steps" in avsd("run", config).err) == (scale != 1)
+    assert (outputs(work)["video/weights"] == before) == (scale == 1)
+    (feature,) = trained_on(work / "checkpoints/video/model.safetensors")
+    assert feature.version == TinyRecipe.version
+    assert avsd("plan", config, "--json").json == []
+    assert "weights are kept" not in avsd("run", config, "--force=train").err
 
 
 def test_a_failed_training_video_stops_only_the_models_that_need_it(avsd, config):

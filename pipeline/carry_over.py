@@ -8,6 +8,7 @@ import numpy as np
 from pipeline.checkpoint_metadata import copy_for_features
 from pipeline.feature_store import FeatureStore
 from pipeline.features import Feature
+from pipeline.files import read_json, write_json
 from pipeline.job import Job
 from pipeline.layout import CURVES_FILE, TRAINING_FILE, WEIGHTS_FILE
 from pipeline.progress import say
@@ -25,8 +26,9 @@ def carry_over(job: Job, model: str, folder: Path) -> bool:
         ):
             today = [job.inventory.feature(name) for name in names]
             copy_for_features(earlier / WEIGHTS_FILE, folder / WEIGHTS_FILE, today)
-            for file in (TRAINING_FILE, CURVES_FILE):
-                shutil.copyfile(earlier / file, folder / file)
+            shutil.copyfile(earlier / CURVES_FILE, folder / CURVES_FILE)
+            log = read_json(earlier / TRAINING_FILE)
+            write_json(folder / TRAINING_FILE, log | {"carried_over": True})
             say(f"train {model}: its rows are the same as before, so its weights are kept.")
             return True
     return False

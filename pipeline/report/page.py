@@ -81,8 +81,7 @@ def stage_rows(
     for stage, made in outputs.items():
         for name, output in made.items() if stage != "report" else ():
             count, unit = 0, ""
-            if stage == "train":
-                log = output.read(TRAINING_FILE)
+            if stage == "train" and "carried_over" not in (log := output.read(TRAINING_FILE)):
                 count, unit = log["examples"] * len(log["epochs"]), " examples/s"
             elif stage == "generate":
                 count, unit = output.read(SAMPLES_FILE)["count"], " answers/s"

@@ -11,15 +11,13 @@ from models.footprint import LENGTHS, Counts
 from models.inputs import Context, Stream, stream
 from models.settings import EOS, SOS, ModelSettings, TextSource
 from pipeline.errors import InputError
-from pipeline.feature_store import RowsOnDisk
+from pipeline.feature_store import MAX_FEATURE_VALUE, RowsOnDisk
 from pipeline.tokens import Ids, Texts, TokenizedSplit
 
 # Training sorts this many batches' worth at a time: little padding, yet new company each epoch.
 BATCHES_PER_POOL = 50
 # Attention reads every token of a history for every token of an answer. Official ones have 400.
 MAX_HISTORY_TOKENS = 8192
-# Layer norm squares its input. Where that overflows fp32, it gives NaN or drops the row unseen.
-MAX_FEATURE_VALUE = 1e12
 VIDEO_TEXT_FIELDS = {
     "summary": ["summary"],
     "caption": ["caption"],

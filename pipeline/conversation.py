@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from extractors.batch_limit import must_fit
 from extractors.decoder_pool import Failed, VideoJob
 from extractors.extraction import Extractor
 from extractors.recipes import Precision, Recipe
 from extractors.runtime import Hardware
-from models.search import beam_search
+from pipeline.answering import Answerer
 from pipeline.batches import Examples, Located
 from pipeline.checkpoints import load_checkpoint
 from pipeline.cores import available_cores
@@ -37,12 +37,13 @@ class Conversation:
         names = config.repeats[model][:1] if model in config.repeats else config.members(model)
         wanted = [config.models[name].features for name in names]
         recipes = {feature: recipe_of(job, feature) for each in wanted for feature in each}
-        self._members = [load_checkpoint(find_checkpoint(job, n), self._device) for n in names]
+        with must_fit(model):
+            self._members = [load_checkpoint(find_checkpoint(job, n), self._device) for n in names]
         if len({tuple(each.vocabulary.words) for each in self._members}) > 1:
             raise InputError(f"the members of {model} have different vocabularies. Run the job.")
         rows = rows_of(video, recipes, config.precision, self._device) if recipes else {}
         self._features = [
-            [Located(rows[name][0].size, {VIDEO_ID: rows[name]}) for name in each]
+            [Located(rows[name][0].size, {VIDEO_ID: rows[name]}, name) for name in each]
             for each in wanted
         ]
 
@@ -51,11 +52,13 @@ class Conversation:
         question = within_limit(question, "question")
         turns = [*self._turns[1 - MAX_TURNS :], Turn(question=question, answer=UNDISCLOSED)]
         dialog = Dialog(image_id=VIDEO_ID, dialog=turns, **self._texts)
-        split, asked = TokenizedSplit.encode([dialog], vocabulary), []
-        for (model, _, _), features in zip(self._members, self._features, strict=True):
-            example = Examples(split, model.settings, features, last_turns=True)
-            asked.append((model, example.batch(np.arange(1), self._device).context))
-        answer = vocabulary.decode(beam_search(asked, self._config.decode)[0])
+        split = TokenizedSplit.encode([dialog], vocabulary)
+        members = [
+            (model, Examples(split, model.settings, features, last_turns=True))
+            for (model, _, _), features in zip(self._members, self._features, strict=True)
+        ]
+        (tokens,) = Answerer(members, self._config.decode, self._device).answers()
+        answer = vocabulary.decode(tokens)
         self._turns.append(Turn(question=question, answer=answer))
         return answer
 

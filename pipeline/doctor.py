@@ -1,4 +1,4 @@
-"""Finds in seconds what would otherwise fail hours into a run. It reads no video whole."""
+"""Finds in seconds what would otherwise fail hours into a run. It decodes no video."""
 
 import math
 import os
@@ -24,6 +24,7 @@ from pipeline.features import NOT_DOWNLOADED, Feature, bind, imported
 from pipeline.identity import source_digests
 from pipeline.inventory import NPY
 from pipeline.job import SKIP_ADVICE, Job
+from pipeline.leaks import check_copies
 from pipeline.scoring.measures import has_java
 from pipeline.splits import split_of
 from pipeline.upkeep import size_of
@@ -69,11 +70,14 @@ class Doctor:
             yield Finding(verdict, topic, text)
 
     @cached_property
+    def _videos(self) -> dict[str, Path]:
+        return find(self._config.data.videos) if self._config.recipes else {}
+
+    @cached_property
     def _files(self) -> dict[str, dict[str, Path]]:
         """What each feature is made from, by video id."""
-        videos = find(self._config.data.videos) if self._config.recipes else {}
         files = {name: find(folders, NPY) for name, folders in self._config.imports.items()}
-        return dict.fromkeys(self._config.recipes, videos) | files
+        return dict.fromkeys(self._config.recipes, self._videos) | files
 
     def _bound(self, name: str) -> Feature:
         return bind(
@@ -113,6 +117,8 @@ class Doctor:
         for _, test in job.scored:
             job.splits.references(test)
         used = {name for model in self._models for name in self._config.models[model].features}
+        for test in self._config.tests if used else ():
+            check_copies(job.splits, split_of(test), self._videos, self._digests)
         pairs = product(sorted(used), job.splits.paths)
         missing = (job.missing_videos(name, split, self._files[name]) for name, split in pairs)
         if told := " ".join(dict.fromkeys(filter(None, missing))):
@@ -161,7 +167,7 @@ class Doctor:
 
         from extractors.decoding import open_container
 
-        paths, lengths = list(self._files[next(iter(self._config.recipes))].values()), []
+        paths, lengths = list(self._videos.values()), []
         for path in paths[:: max(1, len(paths) // TIMED_VIDEOS)]:
             with suppress(VideoError, OSError, av.FFmpegError), open_container(path) as container:
                 lengths.append((container.duration or 0) / av.time_base)

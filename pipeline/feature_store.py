@@ -26,6 +26,8 @@ from pipeline.indexes import Link, Listing, index_attributes
 from pipeline.progress import Bar, say
 from pipeline.shards import SHARD_FORMAT, intact_shards, list_shards, open_stored, shard_name
 
+# Layer norm squares its input. Where that overflows fp32, it gives NaN or drops the row unseen.
+MAX_FEATURE_VALUE = 1e12
 FINE_TUNED = "fine_tuned_classes"
 LIBRARIES = (
     *("avsd-pipeline", "av", "decord", "h5py", "numpy", "opencv-contrib-python-headless"),

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from pipeline.corpus import walk
 from pipeline.errors import InputError
-from pipeline.feature_store import VideoRows
+from pipeline.feature_store import MAX_FEATURE_VALUE, VideoRows
 from pipeline.inventory import NPY, Inventory
 from pipeline.progress import Bar
 from pipeline.shards import is_full
 
 TEST_SUFFIX = "_testset"
 MAX_NPY_BYTES = 4 * 2**30
-MAX_MAGNITUDE = 1e12  # a model sums the squares of a row in float32, which ends at 3e38
 
 
 class BadRowsError(Exception):
@@ -40,8 +39,8 @@ def read_rows(path: Path) -> NDArray[Any]:
         rows = np.array(stored, np.float16 if is_half else np.float32, order="C", ndmin=2)
     if not np.isfinite(rows).all():
         raise BadRowsError("it holds values that are not finite")
-    if (largest := max(float(rows.max()), -float(rows.min()))) > MAX_MAGNITUDE:
-        raise BadRowsError(f"it holds a value of {largest:.3g}; the limit is {MAX_MAGNITUDE:g}")
+    if (largest := max(float(rows.max()), -float(rows.min()))) > MAX_FEATURE_VALUE:
+        raise BadRowsError(f"it holds a value of {largest:.3g}; the limit is {MAX_FEATURE_VALUE:g}")
     return rows
 
 

@@ -109,7 +109,7 @@ def test_ask_gives_a_model_the_caption_of_a_known_video(avsd, config, monkeypatc
     avsd("run", config, both, "--until=train")
     monkeypatch.setattr(sys, "stdin", io.StringIO("Who?"))
     monkeypatch.setattr(
-        "pipeline.conversation.beam_search", lambda asked, _: seen.append(asked[0][1]) or [[5]]
+        "pipeline.answering.beam_search", lambda asked, _: seen.append(asked[0][1]) or [[5]]
     )
     avsd("ask", config, config.parent / "videos/C.mp4", "--model=text", both)
     assert len(seen[0].texts["summary"].values) == 1 + 3 + 2 + 1  # caption and summary

@@ -278,7 +278,7 @@ def test_tokens_without_training_dialogs_are_an_error(avsd, config):
         assert "data.train is needed" in avsd(command, config, "--until=tokens", status=2).err
 
 
-@pytest.mark.parametrize("command", ["plan", "run"])
+@pytest.mark.parametrize("command", ["plan", "run", "doctor"])
 def test_a_copy_of_a_training_video_is_no_test_video(avsd, config, command):
     shutil.copy(config.parent / "videos/B.mp4", config.parent / "videos/D.mp4")
     outcome = avsd(command, config, status=2)

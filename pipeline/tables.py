@@ -78,7 +78,8 @@ def toml_string(text: str) -> str:
     """In quotes, on one line, and with nothing that a terminal would act on."""
 
     def spelled(character: str) -> str:
-        if character.isprintable():
+        # TOML has no escape for a surrogate, which stands for a byte of a name that is not UTF-8.
+        if character.isprintable() or "\ud800" <= character <= "\udfff":
             return f"\\{character}" if character in '"\\' else character
         return f"\\u{ord(character):04X}" if character <= "\uffff" else f"\\U{ord(character):08X}"
 

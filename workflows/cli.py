@@ -193,7 +193,7 @@ def import_weights(
 
 @app.command()
 def score(
-    result: Annotated[Path, typer.Argument(help="Answers in the official result format.")],
+    result: Annotated[Path, typer.Argument(help="Dialogs, a COCO list, or JSON Lines.")],
     references: Annotated[Path, typer.Argument(help="In the COCO caption or the dialog format.")],
     against: Annotated[
         Path | None, typer.Option(metavar="RESULT", help="Test the difference to other answers.")

@@ -10,7 +10,7 @@ from pipeline.export import Export, changes_for, export_of_index, export_of_job,
 from pipeline.indexes import indexes_in
 from pipeline.locks import work_folder_lock
 from pipeline.npy_files import TEST_SUFFIX, find_features
-from pipeline.tables import NAME, choose
+from pipeline.tables import NAME, choose, toml_string
 from workflows.commands import bring_up_to_date, goal_of, goal_unless_folder
 
 
@@ -20,15 +20,21 @@ def split_names(names: str) -> list[str]:
     raise InputError("--features names no feature")
 
 
+def in_toml(value: str | list[str]) -> str:
+    if isinstance(value, str):
+        return toml_string(value)
+    return f"[{', '.join(map(toml_string, value))}]"
+
+
 def make_features(
-    settings: Mapping[str, object],
+    settings: Mapping[str, str | list[str]],
     overrides: Sequence[str],
     workers: int | None,
     *,
     as_json: bool,
     replace: bool,
 ) -> None:
-    given = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+    given = [f"{key}={in_toml(value)}" for key, value in settings.items()]
     goal = goal_of(None, [*given, *overrides], "features")
     with work_folder_lock(goal.job.config.workdir):
         inventory = goal.job.inventory
@@ -57,7 +63,7 @@ def extract(
     as_json: bool,
     replace: bool,
 ) -> None:
-    settings = {
+    settings: dict[str, str | list[str]] = {
         "workdir": str(workdir),
         "data.videos": list(map(str, paths)),
         "extract.features": split_names(names),
@@ -74,11 +80,11 @@ def import_features(
     if odd := [each for each in found if not NAME.fullmatch(each)]:
         raise InputError(f'"{odd[0]}" cannot name a feature. Give --name letters, digits, _ and -.')
     sources = {f"features.{each}.from": list(map(str, paths)) for each, paths in found.items()}
-    settings = {"workdir": str(workdir), "extract.features": list(found), **sources}
-    make_features(settings, [], 1, as_json=False, replace=replace)
+    settings: dict[str, str | list[str]] = {"workdir": str(workdir), "extract.features": [*found]}
+    make_features(settings | sources, [], 1, as_json=False, replace=replace)
     print("\nTo train on them, put this at the top of a config:")
     for key, paths in sources.items():
-        print(f"{key} = {json.dumps(paths, ensure_ascii=False)}")
+        print(f"{key} = {in_toml(paths)}")
 
 
 def export(

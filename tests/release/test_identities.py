@@ -10,6 +10,7 @@ from pydantic import create_model
 
 from extractors.recipes import RECIPES, Recipe
 from models.settings import ModelSettings, SearchSettings
+from pipeline.artifacts import STAGE_VERSIONS
 from pipeline.config import load_config
 from pipeline.job import Job
 
@@ -23,7 +24,7 @@ FEATURES = {  # with untrained weights: at version 1, and at version 2
     "i3d_flow_dis": ("b68c05e4628b5eebed28", "48fd4229f61ca13e8956"),
     "i3d_flow_raft": ("89bfb67c1baf22009d48", "f0e09cde5c36d93178f4"),
 }
-OUTPUTS = {  # of the release's job, with its recipes at version 1
+OUTPUTS = {  # of the release's job, with every version at 1
     "tokens vocabulary": "b80f819e974e048ef946",
     "tokens train": "966e856353a9f3a66b7c",
     "tokens valid": "4f69cdca06ff2536d337",
@@ -56,11 +57,19 @@ def test_a_features_identity_changes_only_with_its_version(job, monkeypatch, nam
     assert (opened(job, *overrides).inventory.stores[name].feature.key, today) == FEATURES[name]
 
 
-def test_the_outputs_have_the_identities_of_the_release(job, monkeypatch):
+@pytest.fixture
+def first_versions(monkeypatch):
+    assert STAGE_VERSIONS == {"tokens": 1, "train": 1, "generate": 1, "score": 2, "report": 2}
     monkeypatch.setattr(Recipe, "version", 1)
+    monkeypatch.setitem(STAGE_VERSIONS, "score", 1)
+
+
+@pytest.mark.usefixtures("first_versions")
+def test_the_outputs_have_the_identities_of_the_release(job):
     assert keys(job) == OUTPUTS
 
 
+@pytest.mark.usefixtures("first_versions")
 @pytest.mark.parametrize(
     ("key", "redone"),
     [
@@ -73,7 +82,6 @@ def test_a_new_setting_counts_only_away_from_its_default(avsd, job, monkeypatch,
     def extended(kind, name):
         return create_model(kind.__name__, __base__=kind, **{name: (int, 1)})
 
-    monkeypatch.setattr(Recipe, "version", 1)
     monkeypatch.setitem(RECIPES, "vggish", extended(RECIPES["vggish"], "fps"))  # as others have
     for kind in (ModelSettings, SearchSettings):
         monkeypatch.setattr(f"pipeline.config.{kind.__name__}", extended(kind, "later"))

@@ -68,6 +68,15 @@ def test_folders_are_searched_for_videos_alone(extract, tmp_path):
     assert "é 1.2.mov" in error
 
 
+@pytest.mark.parametrize("name", ["del\x7f", "caf\udce9", 'a"\\\n'])
+def test_a_folder_may_have_any_name(avsd, tmp_path, name):
+    video = add_video(tmp_path / "v.mp4", 0)
+    (folder := tmp_path / name).mkdir()
+    video.rename(folder / "v.mp4")
+    avsd("extract", folder, "--features=tiny", "--workdir", tmp_path / "work")
+    assert list(indexed(tmp_path)) == ["v"]
+
+
 def test_a_bad_video_costs_only_itself_until_it_is_repaired(extract, tmp_path):
     folder, log = tmp_path / "videos", tmp_path / "work/failures.jsonl"
     add_video(folder / "good.mp4", 0)

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from extractors.decoder_pool import Failed, VideoJob, start_fork_server
+from extractors.decoder_pool import Failed, VideoJob
+from extractors.fork_server import start_fork_server
 from pipeline import interrupts
 from pipeline.cores import available_cores
 from pipeline.corpus import VideoFile

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from extractors.decoder_pool import start_fork_server
+from extractors.fork_server import start_fork_server
 from pipeline import forcing
 from pipeline.errors import InputError
 from pipeline.files import read_json

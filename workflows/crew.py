@@ -8,7 +8,8 @@ import threading
 from contextlib import nullcontext
 from typing import Any
 
-from pipeline import interrupts, progress
+from extractors.fork_server import shielding_children
+from pipeline import interrupts, progress, streams
 from pipeline.cores import CORES_VARIABLE, available_cores
 from pipeline.errors import InputError, StageError
 from workflows.base import JobTask
@@ -55,7 +56,7 @@ def work_together(goal: JobTask, workers: int | None, url: str | None) -> None:
             for number, own in enumerate(environments(workers, gpus, available_cores()), 1)
         ]
         try:
-            with interrupts.deferred():
+            with interrupts.deferred(), shielding_children():
                 for each in members:
                     each.start()
             for each in members:
@@ -86,7 +87,7 @@ def member(
     progress.speak_as(f"[{number}] ")
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        with interrupts.handled():
+        with interrupts.handled(), streams.guarded():
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on, once
             work_on(kind(**parameters), url)
     except InputError:

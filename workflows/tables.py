@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
+from pipeline.console import Console
 from pipeline.names import METRICS
 from pipeline.scoring.metrics import EMPTY_KEY, UNUSED_KEY
+from pipeline.streams import one_line
 
 Scores = Mapping[Any, Any]
 Row = tuple[Sequence[str], str | None]  # its cells and its style
@@ -16,11 +17,11 @@ COUNTS = {"answers": "answers", "empty": EMPTY_KEY, "unused": UNUSED_KEY}  # by 
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Row]) -> None:
-    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, padding=0)
+    table = Table(*map(one_line, headings), box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for cells, style in rows:
-        table.add_row(*cells, style=style)
+        table.add_row(*map(one_line, cells), style=style)
     # Wide enough that no figure is ever cut to fit.
-    Console(markup=False, emoji=False, width=400).print("", table)
+    Console(width=400).print("", table)
 
 
 def figures(values: Scores, form: str = "{:.3f}") -> list[str]:

@@ -16,6 +16,7 @@ from luigi.scheduler import Scheduler
 from luigi.worker import Worker
 
 from extractors.errors import SetupError
+from pipeline import interrupts
 from pipeline.errors import InputError, StageError
 from pipeline.names import STAGES
 from pipeline.progress import say
@@ -85,6 +86,8 @@ def work_on(goal: JobTask, url: str | None) -> None:
 
     def on_failure(task: JobTask, error: Exception) -> None:
         expected = isinstance(error, InputError | StageError | halting)
+        if interrupts.is_stopping() and not expected:
+            return
         message = str(error) if expected else "".join(traceback.format_exception(error))
         say(f"{task.task_family} failed: {message}", "red")
         errors.append(error)

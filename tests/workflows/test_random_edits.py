@@ -85,7 +85,7 @@ class Researcher:
         page = (self.job / workdir / "report.html").read_text()
         page = re.sub('<td class="faint">.*', "", page)  # references come with the scores
         for pattern in (
-            r"<tr><td>(\w+)<td>final\n(.*?)<td>dstc8",  # scores
+            r"<tr><td>(\w+)([^\n]*<td>final\n.*?)<td>dstc8",  # scores
             r"<summary>(\w+/final)</summary>(.*?)</details>",  # answers
             r"<figcaption>(\w+ <small>[\d,]+) parameters(.*?)</figure>",  # training curves
         ):

@@ -147,6 +147,30 @@ def test_a_signal_that_was_swallowed_waits_for_a_save(start):
     assert process.returncode == 130
 
 
+def test_a_worker_that_is_still_loading_leaves_ctrl_c_to_its_parent(config, start):
+    process = start("-m", "tests.tiny_avsd", "run", config, "--workers=2", "--until=features")
+    os.kill(wait_until(lambda: loading(process, "_multiarray_umath", "spawn_main")), signal.SIGINT)
+    assert "Traceback" not in process.communicate()[0].decode()
+    assert process.returncode == 0
+
+
+def test_an_error_that_a_library_makes_of_a_signal_is_not_shown(config, start):
+    body = [
+        "from pathlib import Path",
+        "from pipeline.tokens import TokenizedSplit",
+        "from tests import tiny_avsd",
+        "from workflows import commands",
+        "def garble(*_, **__):",
+        "    try: signal.raise_signal(signal.SIGTERM)",
+        "    finally: raise TypeError",
+        "TokenizedSplit.__init__ = garble",
+        f"commands.run(commands.goal_of(Path({str(config)!r}), [], 'tokens'))",
+    ]
+    process = start(*command(body))
+    assert "Traceback" not in process.communicate()[0].decode()
+    assert process.returncode == 143
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_run_outlives_its_terminal(avsd, config, start, workers):
     screen, terminal = pty.openpty()
@@ -216,6 +240,8 @@ def test_control_characters_are_shown_beside_our_own_colours_and_bars(start):
         "with Bar('title ' + odd + '\\n', 2, 'steps') as bar:",
         "    bar.note('note ' + odd)",
         "    logging.warning('log %s', odd)",
+        "from workflows.tables import print_table",
+        "print_table(['heading'], [(['cell ' + odd], 'dim')])",
         "raise InputError(odd)",
     ]
     process = start(*command(body), terminal=terminal)
@@ -223,7 +249,7 @@ def test_control_characters_are_shown_beside_our_own_colours_and_bars(start):
     os.close(screen)
     assert process.wait() == 2
     assert not CONTROLS.search(OUR_CODES.sub("", shown))
-    for place in ("print", "\x1b[31msay", "title", "note", "log", "avsd:"):
+    for place in ("print", "\x1b[31msay", "title", "note", "log", "\x1b[2mcell", "avsd:"):
         assert f"{place} {SHOWN}" in shown
     assert re.search(r"\\u000a .*━", shown)
 

@@ -168,9 +168,11 @@ class Clock:
             old, new = self._parts[cursor.part], self._parts[newer]
             from_old = old.distance(track, time) + abs(time - new.reached_before)
             from_new = new.distance(OTHER[track], time)
+            # A straggler lies earlier in the file, or fits the old clock better than the new.
             if position < new.position and abs(gap) < JUMP_SECONDS:
                 return False
-            if from_old < from_new and (track in old.spans or from_new > JUMP_SECONDS):
+            is_behind = track in old.spans and time < new.reached_before
+            if from_old < from_new and (is_behind or from_new > JUMP_SECONDS):
                 return False
         cursor.part = newer
         return True
@@ -196,12 +198,13 @@ class Clock:
         return end
 
     def _jumps(self, before: Part, part: Part) -> bool:
+        if "picture" in part.stepped_back:
+            return True
+        # Where only the sound steps back, it overlaps, unless it had outlasted a still picture.
         start = part.spans.get("picture", part.extent).start
         if part.stepped_back and start < before.extent.end - PADDING_SECONDS:
             return True
         both = len(before.spans) == len(part.spans) == len(OTHER)
-        if "picture" in part.stepped_back:  # by so little that it is an overlap, if sound runs on
-            return not both or before.distance("sound", part.spans["sound"].start) > JITTER_SECONDS
         empty = min(span.start for span in part.spans.values()) - before.reached
         return self._may_jump and empty > (JUMP_SECONDS if both else LONE_JUMP_SECONDS)
 

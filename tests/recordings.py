@@ -14,6 +14,8 @@ from extractors.time_grid import FixedGrid
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
 H264 = "-c:v libx264 -preset veryfast -threads 1"
+# A transport stream would else bundle sound under one timestamp, and lose any gap within.
+COPY = "-c copy -pes_payload_size 0"
 TS_PACKET, TS_HERTZ = 188, 90_000
 
 
@@ -44,7 +46,7 @@ def concatenated(target, *parts):
 def joined(target, *parts):
     """As editors join clips without encoding them again."""
     (target.parent / "list.txt").write_text("".join(f"file {part.name}\n" for part in parts))
-    return ffmpeg("-f concat -i list.txt -c copy", target)
+    return ffmpeg(f"-f concat -i list.txt {COPY}", target)
 
 
 def retimed(path, shift):

@@ -119,7 +119,9 @@ def test_dolby_vision_without_an_ordinary_base_layer_fails(tmp_path):
 
 def test_a_reserved_matrix_counts_as_unstated(tmp_path):
     reserved, unstated = (
-        write_video(tmp_path / f"{code}.mp4", scene(2), colour=("itu601", code, 1))
+        write_video(
+            tmp_path / f"{code}.webm", scene(2), codec="libvpx-vp9", colour=("itu601", code, 1)
+        )
         for code in (3, 2)
     )
     assert np.array_equal(pixels(reserved), pixels(unstated))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.recordings import (
+    COPY,
     H264,
     concatenated,
     ffmpeg,
@@ -37,13 +38,12 @@ CODINGS = {  # picture, sound
 
 
 class Piece(NamedTuple):
-    path: object
     seconds: float
     signals: list[float]
     stands_still: bool
 
 
-def cut(rng, clip, path, coding, offset):
+def cut(rng, clip, path, coding, by_bytes):
     """Between two signals. Its sound may begin late or end early, and its picture stand still."""
     first = rng.randrange(3)
     count = rng.choice([0, 1, 1, 2, 3]) if path.stem != "0" else rng.randint(1, 3)
@@ -60,10 +60,14 @@ def cut(rng, clip, path, coding, offset):
     if count > 1 and path.suffix != ".mpg" and rng.random() < 0.3:  # MPEG-PS has no variable rate
         picture += f",select='not(between(n,{before + 7},{before + 29}))'"
     arguments = f"-i {clip} -vf {picture} -af {sound} -vsync passthrough {coding}"
-    if path.suffix == ".ts" and rng.random() < 0.2:
+    if path.name == "0.ts" and rng.random() < 0.3:
         arguments += " -mpegts_start_pid 768"  # another recorder's track numbers
-    ffmpeg(f"{arguments} -output_ts_offset {offset}", path)
-    return Piece(path, frames / FPS, signals, "select" in picture)
+    if by_bytes:  # so its clock may be behind that of the piece before, or far ahead of it
+        arguments += f" -output_ts_offset {rng.choice([0, 0, 0, 20, 60, 3600, 6 * 3600])}"
+        # Sound that returns under a new number after a silent piece would be another track.
+        arguments += " -an" if not count and path.stem != "1" and rng.random() < 0.7 else ""
+    ffmpeg(arguments, path)
+    return Piece(frames / FPS, signals, "select" in picture)
 
 
 def edit(rng, clip, folder):
@@ -76,17 +80,13 @@ def edit(rng, clip, folder):
         coding += " -ar 44100"
     # ffmpeg misjudges the length of an MPEG-PS piece, and so garbles its own joins of them.
     by_bytes = kind == "mpg" or (kind == "ts" and rng.random() < 0.7)
-    # Each piece's clock is behind the one before, or far ahead of it.
-    offsets = [0, 0, 0, 20, 60, 3600, 6 * 3600] if by_bytes else [0]
-    pieces = [
-        cut(rng, clip, folder / f"{n}.{kind}", coding, rng.choice(offsets))
-        for n in range(rng.randint(1, 4))
-    ]
+    paths = [folder / f"{n}.{kind}" for n in range(rng.randint(1, 4))]
+    pieces = [cut(rng, clip, path, coding, by_bytes) for path in paths]
     signals, seconds = [], 0
     for piece in pieces:
         signals += [seconds + signal for signal in piece.signals]
         seconds += piece.seconds
-    path = (concatenated if by_bytes else joined)(folder / f"all.{kind}", *(p.path for p in pieces))
+    path = (concatenated if by_bytes else joined)(folder / f"all.{kind}", *paths)
     # An editor lets each piece last as long as its padded sound.
     slack = APART + (0 if by_bytes else 0.1 * (len(pieces) - 1))
     steps = [coding, f"{len(pieces)} joined by {'bytes' if by_bytes else 'ffmpeg'} in {kind}"]
@@ -95,12 +95,12 @@ def edit(rng, clip, folder):
         for n in range(rng.randint(0, 2)):
             kind, offset = rng.choice(["mp4", "mov", "mkv", "flv", "ts"]), rng.choice([0, 0.7, 90])
             steps.append(f"remuxed to {kind} at {offset}")
-            arguments = f"-i {path.name} -c copy -output_ts_offset {offset}"
+            arguments = f"-i {path.name} {COPY} -output_ts_offset {offset}"
             path = ffmpeg(arguments, folder / f"remuxed{n}.{kind}")
     is_one_recording = kind == "ts" and (not by_bytes or len(pieces) == 1)
     if is_one_recording and not any(piece.stands_still for piece in pieces):
         # The recorder's clock jumps as it runs, so either track may be the first to show it.
-        at = rng.choice(signals) + 0.3
+        at = signals[0] + rng.uniform(0.3, 0.4)
         base, jump = rng.choice([(0, 30), (0, 40_000), (100, -20), (100, -95), (WRAP - 2.5, 0)])
         steps.append(f"from {base}, a jump of {jump} at {at}")
         retimed(path, lambda _, seconds: base + jump * (seconds >= at))

@@ -11,6 +11,8 @@ from pathlib import Path
 import decord
 import numpy as np
 
+from extractors.container import open_container
+from extractors.ending import AVI_PLACEHOLDER_FRAMES
 from extractors.errors import VideoError
 from extractors.media import Picture, Pixels
 
@@ -20,6 +22,11 @@ ADVICE = 'Use decoder = "pyav".'
 
 class DecordFrames:
     def __init__(self, path: Path) -> None:
+        with open_container(path) as container:
+            # decord makes room for as many frames as the header states, and aborts if it cannot.
+            if any(stream.frames >= AVI_PLACEHOLDER_FRAMES for stream in container.streams.video):
+                raise VideoError(f"decord cannot open a file that states no length. {ADVICE}")
+        decord.logging.set_level(decord.logging.QUIET)  # else it prints lines for each bad packet
         try:
             self._reader = decord.VideoReader(str(path.absolute()), num_threads=1)
         except (RuntimeError, decord.DECORDError) as error:

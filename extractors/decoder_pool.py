@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from extractors.errors import VideoError
-from extractors.fork_server import leave_signals_to_parent
-from extractors.fork_server import start_fork_server as start_fork_server
+from extractors.fork_server import leave_signals_to_parent, start_fork_server
 from extractors.recipes import Recipe
 
 STALL_SECONDS = 120.0

@@ -12,7 +12,7 @@ from pipeline.files import read_json, write_json
 from pipeline.job import Job
 from pipeline.layout import CURVES_FILE, TRAINING_FILE, WEIGHTS_FILE
 from pipeline.progress import say
-from pipeline.trained import has_same_data, same_settings
+from pipeline.trained import earlier_checkpoints
 
 
 def carry_over(job: Job, model: str, folder: Path) -> bool:
@@ -20,10 +20,8 @@ def carry_over(job: Job, model: str, folder: Path) -> bool:
     if job.checkpoint(model).since_ns:
         return False
     names = job.config.models[model].features
-    for earlier, features in same_settings(job, model):
-        if has_same_data(job, model, earlier, features) and all(
-            has_same_rows(job, name, feature) for name, feature in zip(names, features, strict=True)
-        ):
+    for earlier, features, _ in earlier_checkpoints(job, model):
+        if all(has_same_rows(job, *each) for each in zip(names, features, strict=True)):
             today = [job.inventory.feature(name) for name in names]
             copy_for_features(earlier / WEIGHTS_FILE, folder / WEIGHTS_FILE, today)
             shutil.copyfile(earlier / CURVES_FILE, folder / CURVES_FILE)

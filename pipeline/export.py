@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.corpus import read_video_list
-from pipeline.errors import InputError, StageError, some
+from pipeline.errors import InputError, StageError, counted, some
 from pipeline.files import read_record, write_bytes, write_json
 from pipeline.identity import FileDigests, store_checksums
 from pipeline.indexes import Listing, read_index
@@ -20,7 +20,8 @@ from pipeline.shards import intact_shards
 
 class Export(NamedTuple):
     listing: Listing
-    corpus: Collection[str]  # the ids of its videos, and of those that have no rows
+    # The ids of the videos, with rows or without. A file of such a name is taken for an export.
+    corpus: Collection[str] = ()  # none for imported rows, whose own files have those names
     test_videos: Collection[str] = ()
 
     def file_of(self, video_id: str) -> str:
@@ -48,14 +49,16 @@ def export_of_job(job: Job, name: str) -> Export:
     tested = {video for split in tests for video in splits.video_ids(split)}
     for split in splits.paths.keys() - tests if tested else ():
         tested.difference_update(splits.video_ids(split))  # training code looks for them as well
-    return Export(inventory.listing(name), inventory.sources[name], tested)
+    return Export(
+        inventory.listing(name), inventory.videos if name in job.config.recipes else (), tested
+    )
 
 
 def export_of_index(path: Path) -> Export:
     workdir, listing = path.parent.parent, read_index(path)
     check_shards(listing, store_checksums(workdir))
     if listing.feature.is_imported:
-        return Export(listing, listing.links)
+        return Export(listing)
     videos = read_video_list(workdir / "videos.json")
     if old := [v for v, link in listing.links.items() if videos.get(v, link.digest) != link.digest]:
         raise StageError(f"{path} has the rows of replaced videos: {some(old)}. Extract it again.")
@@ -111,6 +114,10 @@ def write_export(export: Export, target: Path, changes: Changes) -> None:
     feature = export.listing.feature
     for file in changes.remove:
         (target / file).unlink()
+    if dropped := sorted(set(changes.remove).difference(changes.files)):
+        say(f"Removed from {target}: {some(dropped)}", "yellow")
+    if others := len(changes.files) - len(export.listing.links):
+        say(f"{feature.name}: {counted(others, 'file')} of an earlier export stayed.", "yellow")
     record = {"recipe": feature.settings, "untrained": feature.is_untrained, "files": changes.files}
     write_json(record_path(export, target), record)
     with Bar(f"export {feature.name}", len(changes.write), "videos") as bar:

@@ -90,6 +90,7 @@ class FeatureStore:
         self._checksums = checksums
         self._since = f"{since_ns:020}"
         self._listed: set[str] = set()
+        self.crowded: set[str] = set()  # the first release's imports had no bound on their videos
         self._shard_of: dict[str, str] = {}  # the newest shard's name, by video digest
         self.refresh()
 
@@ -104,12 +105,14 @@ class FeatureStore:
         return count
 
     def _note(self, name: str, digests: list[str]) -> int:
+        if len(digests) > shards.SHARD_VIDEOS and self.feature.is_imported:
+            self.crowded.add(name)
         for digest in digests:
             self._shard_of[digest] = max(name, self._shard_of.get(digest, ""))
         return len(digests)
 
     def has(self, digest: str) -> bool:
-        return self._shard_of.get(digest, "") >= self._since
+        return (name := self._shard_of.get(digest, "")) >= self._since and name not in self.crowded
 
     def shards_of(self, digests: Iterable[str]) -> set[Path]:
         return {self._folder / name for name in map(self._shard_of.get, digests) if name}

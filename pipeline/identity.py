@@ -86,6 +86,14 @@ class FileDigests:
                 if time.monotonic() - saved_at > SAVE_SECONDS:
                     self._save()
                     saved_at = time.monotonic()
+            self._forget_moved({str(path) for path in stale})
+
+    def _forget_moved(self, read: set[str]) -> None:
+        """The old places of files that have just been found at new ones."""
+        digests = {self._known[path][1] for path in read if path in self._known}
+        for path, (_, digest) in list(self._known.items()):
+            if digest in digests and path not in read and not stamp_of(Path(path)):
+                del self._known[path]
 
     def remember(self, path: Path, digest: str) -> None:
         """Of a file that the caller has just written."""

@@ -166,6 +166,8 @@ class Inventory:
             return ", ".join([*changed, "the rows are stored, and only the index changes"])
         if NOT_DOWNLOADED in settings.values():
             changed = ["the weights will be downloaded"]
+        if store.crowded and any(store.shards_of([file.digest]) for file in self.without(name)):
+            changed = ["a shard is too large to open quickly"]
         not_yet = "not extracted yet" if name in self.config.recipes else "not imported yet"
         causes = ["forced"] if self.since_ns else changed or [not_yet]
         again = f" ({count:,} failed before)" if (count := len(self.failed(name))) else ""

@@ -1,8 +1,10 @@
 """Test videos that a model would have been trained on."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from extractors.errors import VideoError
 from pipeline.errors import InputError, some
 from pipeline.identity import FileDigests, stamp_of
 from pipeline.splits import Splits
@@ -20,7 +22,7 @@ def check_copies(
 
     def sizes(split: str) -> dict[Path, int]:
         paths = (videos[video] for video in splits.video_ids(split) if video in videos)
-        return {path: stamp.size for path in paths if (stamp := stamp_of(path)) and stamp.size}
+        return {path: stamp.size for path in paths if (stamp := stamp_of(path))}
 
     def contents(files: dict[Path, int], among: dict[Path, int]) -> dict[str | None, Path]:
         wanted = set(among.values())
@@ -32,10 +34,21 @@ def check_copies(
     copies = [
         f"{path} is a copy of {originals[digest]}"
         for digest, path in contents(tested, among=trained).items()
-        if digest and digest in originals
+        if digest and digest in originals and is_video(path)
     ]
     if copies:
         raise InputError(
             f"{splits.paths[split]} tests on videos of data.train under other ids: {some(copies)}. "
             "Take their dialogs out of data.train."
         )
+
+
+def is_video(path: Path) -> bool:
+    """Failed downloads may be alike too, but give no rows."""
+    import av
+
+    from extractors.container import open_container, picture_stream
+
+    with suppress(VideoError, OSError, av.FFmpegError), open_container(path) as container:
+        return picture_stream(container) is not None
+    return False

@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from pipeline.artifacts import STAGE_VERSIONS, is_whole, latest_records
 from pipeline.errors import InputError
-from pipeline.features import NOT_DOWNLOADED
+from pipeline.feature_store import shard_folder
+from pipeline.features import NOT_DOWNLOADED, Feature
 from pipeline.identity import store_checksums
 from pipeline.indexes import indexes_in
 from pipeline.job import Job
 from pipeline.layout import views_of
 from pipeline.shards import intact_shards, list_shards
+from pipeline.trained import earlier_checkpoints
 
 # Luigi's own command takes no lock on the work folder, so a fresh partial file may be in use.
 PARTIAL_IDLE_SECONDS = 3600
@@ -61,7 +63,22 @@ def unused(jobs: Sequence[Job]) -> list[Path]:
         found += sorted(set(workdir.glob(f"store/{stage}/[!.]*")) - kept)
     idle_since = time.time() - PARTIAL_IDLE_SECONDS
     found += [path for path in workdir.rglob(".*.partial") if path.stat().st_mtime < idle_since]
-    return [path for path in found if path.exists()]
+    spared = {path for job in jobs for path in awaiting_upgrade(job)}
+    return [path for path in found if path.exists() and spared.isdisjoint([path, path.parent])]
+
+
+def awaiting_upgrade(job: Job) -> Iterator[Path]:
+    """What earlier versions of a config's recipes made stays until a run has replaced it."""
+    workdir, inventory = job.config.workdir, job.inventory
+    for model in job.config.models:
+        if not job.checkpoint(model).is_stored():
+            for folder, features, _ in earlier_checkpoints(job, model):
+                yield from (folder, *(shard_folder(workdir, each) for each in features))
+    for name, store in inventory.stores.items():
+        if (settings := store.indexed_settings()) and inventory.is_lacking(name):
+            shown = Feature(name, settings)
+            if shown.is_outdated and shown.unversioned == store.feature.unversioned:
+                yield from (store.index_path, shard_folder(workdir, shown))
 
 
 def unused_features(workdir: Path, jobs: Sequence[Job]) -> Iterator[Path]:

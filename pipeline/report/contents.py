@@ -78,7 +78,11 @@ def contents_of_folder(workdir: Path) -> Contents:
         labels = SHOWN_INPUTS.get(stage, ())
         inputs = {label: key for label, key in record["inputs"].items() if label.startswith(labels)}
         if stage == "train":
-            inputs = {each.name: each.key for each in trained_on(folder / WEIGHTS_FILE)}
+            try:
+                inputs = {each.name: each.key for each in trained_on(folder / WEIGHTS_FILE)}
+            except InputError as error:
+                contents.pending.append((stage, name, str(error)))
+                continue
         if replaced := [label for label, key in inputs.items() if key not in shown]:
             contents.pending.append((stage, name, f"{replaced[0]} changed"))
         else:

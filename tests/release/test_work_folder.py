@@ -71,6 +71,21 @@ def test_a_run_brings_it_up_to_date_with_the_same_rows_and_answers(avsd, job):
         assert np.linalg.norm(rows - expected) < 1e-3 * np.linalg.norm(expected)
 
 
+def test_gc_keeps_its_rows_and_models_until_a_run_has_replaced_them(avsd, job, monkeypatch):
+    config, before = job / "avsd.toml", outputs(job / "work")
+    avsd("gc", config, "--delete")
+    assert outputs(job / "work") == before
+    avsd("run", config, "--until=features")
+    avsd("gc", config, "--delete")
+    trained = avsd("run", config, "--until=train").err
+    (job / "videos").rename(job / "moved")
+    monkeypatch.setattr(sys, "stdin", io.StringIO(QUESTIONS))
+    answers = avsd("ask", config, job / "moved/D.mp4", "--model=sound").out
+    assert answers.splitlines() == ANSWERS["sound"]
+    rows = [outputs(job / "work")[f"vggish.h5/{v}"] == before[f"vggish.h5/{v}"] for v in "ABC"]
+    assert ("weights are kept" in trained) == all(rows)  # another CPU may round differently
+
+
 def test_its_checkpoint_writes_the_same_results(avsd, job):
     config, result = job / "avsd.toml", job / "work/results/text/final.json"
     before, weights = json.loads(result.read_text()), outputs(job / "work")["text/weights"]

@@ -67,6 +67,15 @@ def test_the_banner_stays_with_scores_whose_rows_are_gone(avsd, config, report):
     assert f"{BANNER}: tiny." in page
 
 
+def test_a_report_leaves_out_a_damaged_model(avsd, config, report):
+    avsd("run", config)
+    for path in config.parent.glob("work/store/train/*/model.safetensors"):
+        path.write_text("cut")
+    page = report(config.parent / "work")
+    assert "is damaged" in page
+    assert not scored(page)
+
+
 def test_a_report_without_the_videos_shows_what_needs_none(avsd, config, report):
     avsd("run", config)
     shutil.rmtree(config.parent / "videos")
@@ -104,6 +113,14 @@ def test_ask_takes_its_own_configs_model(avsd, config, ask):
     assert "the training tokens changed" in ask(other, status=2).err
     avsd("run", other, "--until=train")
     assert ask(config).out == own != ask(other).out
+
+
+def test_ask_works_without_the_videos_that_a_run_would_skip(avsd, config, ask):
+    avsd("run", config, "--until=train", skip := "--set=data.skip_missing_videos=true")
+    own = ask(config, skip).out
+    for name in "ABC":
+        (config.parent / f"videos/{name}.mp4").unlink()
+    assert ask(config, skip).out == own
 
 
 def test_ask_works_without_the_training_data_unless_it_would_have_to_guess(avsd, config, ask):

@@ -55,6 +55,16 @@ def test_a_users_own_array_is_neither_deleted_nor_mixed_in(avsd, config, out):
     assert list(contents(out)) == ["tiny_audio/mine.npy"]
 
 
+def test_the_sources_of_an_import_are_never_removed(avsd, config, out):
+    (out / "mine").mkdir(parents=True)
+    np.save(out / "mine/A.npy", np.ones((1, 2), np.float32))
+    np.save(out / "mine/bad.npy", np.full((1, 2), np.nan))
+    config.write_text('extract.features = ["mine"]\nfeatures.mine.from = "out/mine"')
+    avsd("run", config, "--until=features", status=1)
+    assert "bad.npy is not from" in avsd("export", config, out, "--overwrite", status=2).err
+    assert len(contents(out)) == 2
+
+
 def test_two_work_folders_share_an_export_only_with_one_recipe(avsd, out):
     for name, options in (("A", []), ("B", []), ("C", [STRIDE])):
         avsd("extract", f"videos/{name}.mp4", "--features=tiny", f"--workdir={name}", *options)

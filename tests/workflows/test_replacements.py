@@ -88,6 +88,8 @@ def test_a_moved_a_changed_or_a_repaired_video_is_no_namesake(extract, tmp_path)
     extract("there/a.mp4")
     assert (list(rows()), rows()["a"]) == (["a", "b"], changed)
     assert changed != before
+    extract(add_video(tmp_path / "there/a.mp4", 3))
+    assert rows()["a"] != changed
 
 
 def test_an_imported_namesake_replaces_nothing_unasked(avsd, tmp_path):

@@ -285,6 +285,13 @@ def test_a_copy_of_a_training_video_is_no_test_video(avsd, config, command):
     assert re.search(r"D\.mp4 is a copy of \S+B\.mp4", outcome.out + outcome.err)
 
 
+def test_two_failed_downloads_are_no_leak(avsd, config):
+    for name in "AD":
+        (config.parent / f"videos/{name}.mp4").write_text("<html>404</html>")
+    avsd("run", config, "--set=data.skip_missing_videos=true", status=1)
+    assert (config.parent / "work/results/video/final.scores.json").exists()
+
+
 def test_missing_videos_are_skipped_when_asked_and_all_tests_answered(avsd, config):
     job, skip = config.parent, "--set=data.skip_missing_videos=true"
     healthy = (job / "videos/A.mp4").read_bytes()

@@ -33,6 +33,14 @@ def test_many_small_files_go_to_several_shards(avsd, tmp_path):
     assert sorted(videos_per_shard(tmp_path / "work/features/small.h5")) == [52, 2048]
 
 
+def test_a_shard_from_before_the_bound_is_replaced(avsd, tmp_path, monkeypatch):
+    save_files(tmp_path / "small", 5)
+    avsd("import", tmp_path / "small", "--workdir", tmp_path / "work")
+    monkeypatch.setattr("pipeline.shards.SHARD_VIDEOS", 2)
+    assert "too large" in avsd("import", tmp_path / "small", "--workdir", tmp_path / "work").err
+    assert sorted(videos_per_shard(tmp_path / "work/features/small.h5")) == [1, 2, 2]
+
+
 def test_extraction_keeps_to_the_same_bound(avsd, tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline.shards.SHARD_VIDEOS", 2)
     for seed in range(5):

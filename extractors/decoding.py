@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from extractors.container import open_container, open_with_all_tracks, picture_stream, sound_stream
+from extractors.container import open_with_all_tracks, picture_stream, sound_stream
 from extractors.media import Picture, Sound
 from extractors.packets import packets
 from extractors.readers import Pictures, Sounds
 from extractors.survey import survey
-
-__all__ = ["Video", "open_container"]
 
 
 class Video:

@@ -73,7 +73,10 @@ def find(roots: Sequence[Path], extensions: frozenset[str] = VIDEO_EXTENSIONS) -
 def scan(
     roots: Sequence[Path], digests: FileDigests, extensions: frozenset[str] = VIDEO_EXTENSIONS
 ) -> dict[str, VideoFile]:
-    paths = find(roots, extensions)
+    return with_digests(find(roots, extensions), digests)
+
+
+def with_digests(paths: dict[str, Path], digests: FileDigests) -> dict[str, VideoFile]:
     found = zip(paths.items(), digests.of(list(paths.values())), strict=True)
     # An unreadable file gets an identity all the same, so that it fails alone, with its reason.
     return {

@@ -24,7 +24,7 @@ from pipeline.features import NOT_DOWNLOADED, Feature, bind, imported
 from pipeline.identity import source_digests
 from pipeline.inventory import NPY
 from pipeline.job import SKIP_ADVICE, Job
-from pipeline.leaks import check_copies
+from pipeline.leaks import check_copies, possible_copies
 from pipeline.scoring.measures import has_java
 from pipeline.splits import split_of
 from pipeline.upkeep import size_of
@@ -117,8 +117,10 @@ class Doctor:
         for _, test in job.scored:
             job.splits.references(test)
         used = {name for model in self._models for name in self._config.models[model].features}
-        for test in self._config.tests if used else ():
-            check_copies(job.splits, split_of(test), self._videos, self._digests)
+        if used and self._config.tests:
+            videos = possible_copies(self._videos, self._digests)
+            for test in self._config.tests:
+                check_copies(job.splits, split_of(test), videos)
         pairs = product(sorted(used), job.splits.paths)
         missing = (job.missing_videos(name, split, self._files[name]) for name, split in pairs)
         if told := " ".join(dict.fromkeys(filter(None, missing))):
@@ -165,7 +167,7 @@ class Doctor:
         """From the headers of a few."""
         import av
 
-        from extractors.decoding import open_container
+        from extractors.container import open_container
 
         paths, lengths = list(self._videos.values()), []
         for path in paths[:: max(1, len(paths) // TIMED_VIDEOS)]:

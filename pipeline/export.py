@@ -16,6 +16,7 @@ from pipeline.job import Job
 from pipeline.npy_files import TEST_SUFFIX
 from pipeline.progress import Bar, say
 from pipeline.shards import intact_shards
+from pipeline.splits import split_of
 
 
 class Export(NamedTuple):
@@ -45,7 +46,7 @@ def export_of_job(job: Job, name: str) -> Export:
             f"{name} is not up to date: {inventory.feature_reason(name)}. Run `avsd run "
             f"{job.config.source} --until features`, or export the work folder as it is."
         )
-    tests = [split for split in splits.paths if split not in ("train", "valid")]
+    tests = list(map(split_of, job.config.tests))
     tested = {video for split in tests for video in splits.video_ids(split)}
     for split in splits.paths.keys() - tests if tested else ():
         tested.difference_update(splits.video_ids(split))  # training code looks for them as well

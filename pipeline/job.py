@@ -211,8 +211,7 @@ class Job:
         )
 
     def _check_copies(self, split: str) -> None:
-        videos = {video.id: video.path for video in self.inventory.videos.values()}
-        check_copies(self.splits, split, videos, self.inventory.digests)
+        check_copies(self.splits, split, self.inventory.videos)
 
     def _rows_identity(
         self, model: str, splits: Sequence[str], features: Sequence[Feature] = ()

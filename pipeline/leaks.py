@@ -1,10 +1,12 @@
 """Test videos that a model would have been trained on."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from extractors.errors import VideoError
+from pipeline.corpus import VideoFile, with_digests
 from pipeline.errors import InputError, some
 from pipeline.identity import FileDigests, stamp_of
 from pipeline.splits import Splits
@@ -15,32 +17,30 @@ def check_ids(splits: Splits, split: str) -> None:
         raise InputError(f"{splits.paths[split]} tests on videos of data.train: {some(seen)}")
 
 
-def check_copies(
-    splits: Splits, split: str, videos: Mapping[str, Path], digests: FileDigests
-) -> None:
-    """Finds the same file under two ids. Only files that share a size are read."""
+def check_copies(splits: Splits, split: str, videos: Mapping[str, VideoFile]) -> None:
+    """Finds the same file under two ids."""
 
-    def sizes(split: str) -> dict[Path, int]:
-        paths = (videos[video] for video in splits.video_ids(split) if video in videos)
-        return {path: stamp.size for path in paths if (stamp := stamp_of(path))}
+    def contents(split: str) -> dict[str, Path]:
+        return {videos[v].digest: videos[v].path for v in splits.video_ids(split) if v in videos}
 
-    def contents(files: dict[Path, int], among: dict[Path, int]) -> dict[str | None, Path]:
-        wanted = set(among.values())
-        paths = [path for path, size in files.items() if size in wanted]
-        return dict(zip(digests.of(paths), paths, strict=True))
-
-    trained, tested = sizes("train"), sizes(split)
-    originals = contents(trained, among=tested)
+    originals = contents("train")
     copies = [
         f"{path} is a copy of {originals[digest]}"
-        for digest, path in contents(tested, among=trained).items()
-        if digest and digest in originals and is_video(path)
+        for digest, path in contents(split).items()
+        if digest in originals and is_video(path)
     ]
     if copies:
         raise InputError(
             f"{splits.paths[split]} tests on videos of data.train under other ids: {some(copies)}. "
             "Take their dialogs out of data.train."
         )
+
+
+def possible_copies(paths: Mapping[str, Path], digests: FileDigests) -> dict[str, VideoFile]:
+    """Before a scan, only files that share their size with another need to be read."""
+    sizes = {video: stamp.size for video, path in paths.items() if (stamp := stamp_of(path))}
+    counts = Counter(sizes.values())
+    return with_digests({v: paths[v] for v, size in sizes.items() if counts[size] > 1}, digests)
 
 
 def is_video(path: Path) -> bool:

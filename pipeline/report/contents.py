@@ -1,5 +1,6 @@
 """Decides which outputs a report shows: a config's own, or the latest of a work folder."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,9 +50,10 @@ def contents_of_job(job: Job) -> Contents:
                 contents.features[name] = listing
             if inventory.is_lacking(name):
                 contents.pending.append(("features", name, inventory.feature_reason(name) or ""))
-            contents.failures = inventory.own_failures()
         except InputError as error:
             contents.pending.append(("features", name, str(error)))
+    with suppress(InputError):  # which is among the pending by now
+        contents.failures = inventory.own_failures()
     for (stage, name), derive in job.outputs().items():
         try:
             if (artifact := derive()).is_stored():
